@@ -1,0 +1,3 @@
+from segrow.cli import main
+
+main()

@@ -1,0 +1,214 @@
+"""The Python API: train, learn, predict, evaluate, save and load."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from PIL import Image
+
+from segrow.data.census import take_census
+from segrow.data.dataset import Dataset
+from segrow.data.images import Source, read_image
+from segrow.data.names import BACKGROUND, find_classes
+from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, find_splits, open_split
+from segrow.data.sample import Sample
+from segrow.engine.config import StepConfig
+from segrow.engine.scoring import score, score_model
+from segrow.engine.state import MANIFEST, ModelState, StepRecord, load_state, save_state
+from segrow.engine.step import run_step
+from segrow.errors import SegrowError, listed
+from segrow.files import PathLike, check_output, existing
+from segrow.metrics.scores import Scores
+from segrow.predictions import Prediction, PredictionFolder, name_images, write_predictions
+from segrow.progress import log
+from segrow.settings import merge, split_names
+
+Data = PathLike | Sequence[Sample]
+Classes = str | Sequence[str] | None
+Renames = Mapping[str, str] | None
+
+
+class Model:
+    """A trained segmenter with its classes and its memory. No method changes it."""
+
+    def __init__(self, state: ModelState) -> None:
+        self._state = state
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes that it predicts. A mask's values are positions in this list."""
+        return list(self._state.segmenter.predicted_classes)
+
+    @property
+    def steps(self) -> list[StepRecord]:
+        """Each step's method, classes, settings, cost and held-out scores."""
+        return list(self._state.steps)
+
+    @property
+    def holds_pixels(self) -> bool:
+        """Whether its memory holds pixels of training images."""
+        return self._state.holds_pixels
+
+    def learn(
+        self,
+        data: Data,
+        *,
+        classes: Classes = None,
+        map: Renames = None,
+        split: str | None = None,
+        **settings: Any,
+    ) -> "Model":
+        """A new model that also knows the classes that `data` labels. See `train` for the rest."""
+        state = self._state
+        network = state.segmenter.network.settings
+        fixed = {"model": state.architecture, "network": network.model_dump()}
+        config = StepConfig.resolve(merge(fixed, settings), first=False)
+        if (config.model, config.network) != (state.architecture, network):
+            raise SegrowError("The model and its network settings are fixed by the first step.")
+        return _add_step(state, data, classes, map, split, config)
+
+    @overload
+    def predict(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
+    @overload
+    def predict(self, images: Source) -> Prediction: ...
+    def predict(self, images: Any) -> Prediction | list[Prediction]:
+        """Segment a path, PIL image or array. Several, a batch array or a folder give a list."""
+        if isinstance(images, str | os.PathLike) and existing(images).is_dir():
+            return self.predict(list(name_images([images]).values()))
+        single = isinstance(images, str | Image.Image) or not isinstance(images, Iterable)
+        if not (single or (isinstance(images, np.ndarray) and images.ndim < 4)):
+            return [self._predict_one(image) for image in images]
+        return self._predict_one(images)
+
+    def predict_files(
+        self, paths: PathLike | Sequence[PathLike], out: PathLike, *, overwrite: bool = False
+    ) -> int:
+        """Write masks and overlays for image files and folders. Returns how many images."""
+        folder = Path(out).expanduser()
+        files = name_images([paths] if isinstance(paths, str | os.PathLike) else paths, folder)
+        base = self._state.base_classes
+        write_predictions(self._predict_one, files, self.classes, base, folder, overwrite=overwrite)
+        return len(files)
+
+    def evaluate(self, data: Data, *, map: Renames = None, split: str | None = None) -> Scores:
+        """Per-class IoU on the `val` split of `data`, or else `test`, or else all of it."""
+        return score_model(self._state, _open_for_scoring(data, split, map, self.classes))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        folder = Path(path).expanduser()
+        check_output(folder, overwrite=overwrite)
+        save_state(self._state, folder)
+
+    def __repr__(self) -> str:
+        return f"<segrow.Model {self._state.architecture}: {listed(self.classes)}>"
+
+    def _predict_one(self, source: Source) -> Prediction:
+        image = read_image(source)
+        return Prediction(image, self._state.segmenter.segment(image), self.classes)
+
+
+def train(
+    data: Data,
+    *,
+    classes: Classes = None,
+    map: Renames = None,
+    split: str | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a first model on a data set's folder or a sequence of samples.
+
+    `map` renames or merges the data's classes, and `classes` then picks among them. `settings`
+    are `model`, `method`, `iterations` and all others, a section as a dictionary.
+    """
+    return _add_step(None, data, classes, map, split, StepConfig.resolve(settings, first=True))
+
+
+def load(path: PathLike, *, device: str = "auto") -> Model:
+    return Model(load_state(path, device))
+
+
+def evaluate(
+    path: PathLike,
+    data: Data,
+    *,
+    map: Renames = None,
+    split: str | None = None,
+    device: str = "auto",
+) -> Scores:
+    """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
+    if (existing(path) / MANIFEST).exists():
+        return load(path, device=device).evaluate(data, map=map, split=split)
+    folder = PredictionFolder(existing(path))
+    dataset = _open_for_scoring(data, split, map, folder.classes)
+    return score(folder.reader_for(dataset), folder.classes, folder.base_classes, dataset)
+
+
+def _add_step(
+    previous: ModelState | None,
+    data: Data,
+    asked: Classes,
+    renames: Renames,
+    split: str | None,
+    config: StepConfig,
+) -> Model:
+    known = previous.segmenter.classes if previous else ()
+    dataset = _open(data, split, TRAINING_SPLITS).renamed(renames or {}, known)
+    config.check_classes([*known, *dataset.classes])
+    wanted = dataset.classes
+    if asked is not None:
+        wanted = find_classes(split_names(asked), [*dataset.classes, BACKGROUND], dataset.name)
+    if BACKGROUND in wanted:
+        wanted.remove(BACKGROUND)
+        dataset = dataset.with_background()
+
+    census = take_census(dataset.only(wanted))
+    shown = frozenset[str]().union(*(entry.classes for entry in census))
+    classes = [name for name in wanted if name in shown]
+    if absent := [name for name in wanted if name not in shown]:
+        if asked is not None or not classes:
+            raise SegrowError(f"No pixel in {dataset.name} is labelled {listed(absent)}.")
+        log.warning("Not learned, since no pixel has their label: %s.", listed(absent))
+    if not classes:
+        raise SegrowError(f"There is no class to learn from {dataset.name}.")
+    if not previous and len(classes) == 1 and not dataset.has_background:
+        raise SegrowError(
+            f"A model of {classes[0]} alone would predict it everywhere. "
+            f"Ask for a background too: --classes background,{classes[0]}"
+        )
+
+    held_out = _held_out(data, split, renames, [*known, *classes])
+    if held_out and dataset.has_background:
+        held_out = held_out.with_background()
+    sized = config.sized_for([entry.size for entry in census])
+    state = run_step(previous, dataset, classes, sized)
+    return Model(state.noting(scores=score_model(state, held_out).as_json()) if held_out else state)
+
+
+def _open(data: Data, split: str | None, defaults: tuple[str, ...]) -> Dataset:
+    if isinstance(data, str | os.PathLike):
+        return open_split(data, split, defaults)
+    if split not in (None, "all"):
+        raise SegrowError(f"A sequence of samples has no split '{split}'.")
+    return Dataset.from_samples(data)
+
+
+def _open_for_scoring(
+    data: Data, split: str | None, renames: Renames, known: Sequence[str]
+) -> Dataset:
+    return _open(data, split, (*HELD_OUT_SPLITS, "all")).renamed(renames or {}, known)
+
+
+def _held_out(
+    data: Data, trained_on: str | None, renames: Renames, known: Sequence[str]
+) -> Dataset | None:
+    """The split to score a step on, checked now so that a bad file cannot cost a finished run."""
+    splits = find_splits(data) if isinstance(data, str | os.PathLike) else {}
+    name = next((name for name in HELD_OUT_SPLITS if name in splits), None)
+    if name is None or (trained_on and trained_on not in TRAINING_SPLITS):
+        return None
+    dataset = splits[name]().renamed(renames or {}, known)
+    if dataset.records or dataset.problems:
+        take_census(dataset)
+    return dataset

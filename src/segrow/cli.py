@@ -1,0 +1,234 @@
+"""The command line, a thin layer over the Python API."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import segrow
+from segrow.errors import SegrowError
+from segrow.files import check_output, existing
+
+if TYPE_CHECKING:
+    from segrow.api import Model
+
+app = typer.Typer(
+    help="Teach a segmentation model new classes, without the old data and without forgetting.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder.")]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Classes = Annotated[str | None, Option(metavar="A,B", help="Use only these classes' labels.")]
+Map = Annotated[
+    list[str] | None, Option(metavar="THEIRS=OURS", help="Rename or merge DATA's classes.")
+]
+Split = Annotated[str | None, Option(metavar="NAME", help="The split of DATA to use.")]
+ModelName = Annotated[
+    str | None, Option(metavar="NAME", help="deeplabv3-r18 (the default), -r50 or -r101.")
+]
+Task = Annotated[str | None, Option(metavar="NAME", help="semantic.")]
+Method = Annotated[
+    str | None,
+    Option(metavar="NAME", help="saf+mib (the default), saf, mib, replay, pseudo or finetune."),
+]
+Iterations = Annotated[int | None, Option(help="Updates in a step.")]
+BatchSize = Annotated[int | None, Option(help="New images in an update.")]
+Crop = Annotated[int | None, Option(help="The side of the training crops, in pixels.")]
+Seed = Annotated[int | None, Option(help="Fixes every random choice.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Devices = Annotated[int | None, Option(help="How many devices to train on. Only 1 is supported.")]
+Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
+
+SETTING_OPTIONS = "model task method iterations batch_size crop seed device devices".split()
+
+
+@app.command()
+def demo(
+    out: Out = Path("segrow-demo"), device: Device = None, overwrite: Overwrite = False
+) -> None:
+    """See forgetting and its cure on generated street scenes."""
+    print(segrow.demo(out, overwrite=overwrite, device=device or "auto"))
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    data: Data,
+    out: Out,
+    classes: Classes = None,
+    map: Map = None,
+    split: Split = None,
+    model: ModelName = None,
+    task: Task = None,
+    method: Method = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a first model."""
+    check_output(out, overwrite=overwrite)
+    chosen = {"classes": classes, "map": _renames(map), "split": split}
+    _save(segrow.train(existing(data), **_settings(context, chosen)), out, overwrite)
+
+
+@app.command()
+def learn(
+    context: typer.Context,
+    folder: ModelFolder,
+    data: Data,
+    out: Out,
+    classes: Classes = None,
+    map: Map = None,
+    split: Split = None,
+    method: Method = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add classes to a model, or improve known ones."""
+    if out.resolve() == existing(folder).resolve():
+        raise SegrowError(f"{out} is the input model, which is never changed. Choose another --out.")
+    check_output(out, overwrite=overwrite)
+    settings = _settings(context, {"classes": classes, "map": _renames(map), "split": split})
+    old = segrow.load(folder, device=settings.get("device", "auto"))
+    _save(old.learn(data, **settings), out, overwrite)
+
+
+@app.command()
+def predict(
+    folder: ModelFolder,
+    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...")],
+    out: Out,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a mask and an overlay for each image."""
+    model = segrow.load(folder, device=device or "auto")
+    count = model.predict_files(images, out, overwrite=overwrite)
+    print(f"Wrote {count} mask{'s' * (count != 1)} to {out / 'masks'}, with overlays beside them.")
+
+
+@app.command("eval")
+def evaluate(
+    folder: Annotated[Path, Argument(metavar="MODEL_OR_PREDICTIONS")],
+    data: Data,
+    map: Map = None,
+    split: Split = None,
+    task: Task = None,
+    device: Device = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a model, or a folder of predicted masks."""
+    from segrow.report.tables import as_text, scores_table
+
+    if task not in (None, "semantic"):
+        raise SegrowError(f"Unknown task '{task}'. Choose from: semantic.")
+    scores = segrow.evaluate(folder, data, map=_renames(map), split=split, device=device or "auto")
+    result = scores.as_json()
+    print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
+
+
+@app.command()
+def bench(
+    context: typer.Context,
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A name like camvid-7-1, or a file.")],
+    data: Annotated[Path, Option("--data", metavar="DATA", help="A data set's folder.")],
+    methods: Annotated[str, Option(metavar="A,B", help="A method may add @KEY=VALUE settings.")],
+    out: Out,
+    holdout: Annotated[
+        int | None, Option(metavar="N", help="Score on one Nth of the training split, for tuning.")
+    ] = None,
+    model: ModelName = None,
+    task: Task = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a whole protocol: every step of every method."""
+    from segrow.report.tables import as_text, bench_table
+
+    chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
+    results = segrow.bench(recipe, **_settings(context, chosen | {"overwrite": overwrite}))
+    print(as_text(bench_table(results)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="segrow")
+    except (SegrowError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+@app.callback()
+def _show_notes() -> None:
+    from segrow.progress import log
+
+    log.handlers = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+
+
+def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`arguments` and the settings: --config, under --set, under the options that name one."""
+    from segrow.settings import merge, parse_assignments, read_yaml
+
+    given = context.params
+    settings = merge(
+        read_yaml(existing(given["config"])) if given["config"] else {},
+        parse_assignments(given["assignments"] or ()),
+        {name: given[name] for name in SETTING_OPTIONS if given.get(name) is not None},
+    )
+    if taken := sorted({*arguments, "data", "recipe", "self"} & set(settings)):
+        raise SegrowError(f"'{taken[0]}' is an argument of the command, not a setting.")
+    return settings | arguments
+
+
+def _renames(pairs: list[str] | None) -> dict[str, str]:
+    renames = {}
+    for pair in (pair for text in pairs or () for pair in text.split(",")):
+        theirs, _, ours = (part.strip() for part in pair.partition("="))
+        if not (theirs and ours):
+            raise SegrowError(f"--map is written theirs=ours, not '{pair}'.")
+        if renames.setdefault(theirs, ours) != ours:
+            raise SegrowError(f"--map renames '{theirs}' twice.")
+    return renames
+
+
+def _save(model: "Model", out: Path, overwrite: bool) -> None:
+    from segrow.report.tables import as_text, scores_table
+
+    model.save(out, overwrite=overwrite)
+    if scores := model.steps[-1].scores:
+        print(f"On the held-out split:\n{as_text(scores_table(scores))}")
+    print(f"Saved {out}, which predicts: {', '.join(model.classes)}.")
+    if model.holds_pixels:
+        print("Its memory holds pixels of training images. Share it as you would share them.")

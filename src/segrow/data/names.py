@@ -1,0 +1,30 @@
+"""Class names, which identify classes across steps and data sets."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from segrow.errors import unknown
+
+BACKGROUND = "background"
+"""The name for "none of the classes labelled here". It is never a class of its own."""
+
+
+def name_key(name: str) -> str:
+    """Names with equal keys are the same class."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def respell(names: Iterable[str], known: Iterable[str] = ()) -> list[str]:
+    """Spell each name as `known` does, or else as it was first spelt."""
+    spelling = {name_key(name): name for name in (*known, BACKGROUND)}
+    return [spelling.setdefault(name_key(name), name.strip()) for name in names]
+
+
+def find_classes(names: Iterable[str], known: Iterable[str], where: str) -> list[str]:
+    """The known classes that `names` refer to, each once."""
+    choices = list(known)
+    found = list(dict.fromkeys(respell(names, choices)))
+    for name in found:
+        if name not in choices:
+            raise unknown("class", name, choices, where)
+    return found

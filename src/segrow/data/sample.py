@@ -1,0 +1,132 @@
+"""The one sample type, and the three kinds of pixel."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segrow.data.images import Pixels, Source, read_image
+from segrow.data.names import BACKGROUND, respell
+from segrow.errors import SegrowError, listed
+
+UNLABELLED = -1
+"""None of the labelled classes: an old class, a future class or nothing."""
+IGNORE = -2
+"""Void or padding: never a target, never scored."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    crowd: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    ids: NDArray[np.int16]
+    """(H, W): each pixel's position in `segments`, UNLABELLED or IGNORE."""
+    segments: tuple[Segment, ...]
+    labelled: frozenset[str]
+    """The classes that were looked for: no UNLABELLED pixel belongs to one of these."""
+
+    @classmethod
+    def from_mask(
+        cls, mask: NDArray[Any], meanings: Mapping[int, str | None], source: object
+    ) -> Self:
+        """One segment a class. `meanings` gives each mask value's class, or None for IGNORE."""
+        values = _values_in(mask)
+        if strays := [str(value) for value in values if value not in meanings]:
+            raise SegrowError(f"{source} holds values that no class has: {listed(strays)}.")
+        classes = frozenset(name for name in meanings.values() if name and name != BACKGROUND)
+        shown = list(dict.fromkeys(name for v in values if (name := meanings[v]) in classes))
+        codes = {None: IGNORE, BACKGROUND: UNLABELLED} | {n: i for i, n in enumerate(shown)}
+        table = np.zeros(values[-1] + 1, np.int16)
+        table[values] = [codes[meanings[value]] for value in values]
+        return cls(table.take(mask), tuple(Segment(name) for name in shown), classes)
+
+    def paint(self, values: Iterable[int], *, unlabelled: int, ignore: int) -> NDArray[np.int16]:
+        """A map that holds, for each pixel, the value given to its segment."""
+        # The negative ids index the table from its end.
+        return np.array([*values, ignore, unlabelled], np.int16).take(self.ids)
+
+    def areas(self) -> dict[str, int]:
+        """Pixels a class, for the classes that show."""
+        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
+        areas: dict[str, int] = {}
+        for segment, count in zip(self.segments, counts[-IGNORE:].tolist(), strict=True):
+            if count:
+                areas[segment.name] = areas.get(segment.name, 0) + count
+        return areas
+
+    def mask_of(self, classes: Collection[str]) -> NDArray[np.bool_]:
+        chosen = [segment.name in classes for segment in self.segments]
+        return np.array([*chosen, False, False]).take(self.ids)
+
+    def relabel(self, names: Mapping[str, str]) -> "Labels":
+        """Keep only the classes in `names`, renamed. The others become UNLABELLED, traceless."""
+        kept = [index for index, segment in enumerate(self.segments) if segment.name in names]
+        positions = np.full(len(self.segments), UNLABELLED)
+        positions[kept] = range(len(kept))
+        return Labels(
+            self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE),
+            tuple(replace(self.segments[i], name=names[self.segments[i].name]) for i in kept),
+            frozenset(names[name] for name in self.labelled if name in names),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    id: str
+    image: Pixels
+    labels: Labels
+
+    def __post_init__(self) -> None:
+        if self.image.shape[:2] != self.labels.ids.shape:
+            photo, mask = (f"{a.shape[1]}x{a.shape[0]}" for a in (self.image, self.labels.ids))
+            raise SegrowError(f"{self.id}: the image is {photo} but its mask is {mask}.")
+
+    @classmethod
+    def from_mask(cls, image: Source, mask: Any, classes: Sequence[str], id: str = "") -> Self:
+        """Build a sample from a photo and a 2-D array of positions in `classes`.
+
+        255 is ignore, and a class named "background" marks unlabelled pixels.
+        """
+        values, source = np.asarray(mask), f"The mask of {id or 'a sample'}"
+        if values.ndim != 2 or values.dtype.kind not in "biu" or not values.size:
+            raise SegrowError(f"{source} must be a 2-D array of whole numbers.")
+        names = respell(classes)
+        labels = Labels.from_mask(values.astype(np.int64), by_position(names), source)
+        if BACKGROUND in names:
+            labels = replace(labels, labelled=labels.labelled | {BACKGROUND})
+        return cls(id, read_image(image), labels)
+
+
+class LazySamples(Sequence[Sample]):
+    """Samples that are made when asked for, so that a set need not fit in memory."""
+
+    def __init__(self, count: int, make: Callable[[int], Sample]) -> None:
+        self._count, self._make = count, make
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make(range(self._count)[index])
+
+
+def ignore_value(class_count: int) -> int:
+    """The mask value for IGNORE: the largest that a mask deep enough for the classes can hold."""
+    return 255 if class_count <= 255 else 65535
+
+
+def by_position(names: Sequence[str]) -> dict[int, str | None]:
+    """The meanings of a mask whose values are positions in `names`."""
+    return {**dict(enumerate(names)), ignore_value(len(names)): None}
+
+
+def _values_in(mask: NDArray[Any]) -> list[int]:
+    if mask.dtype == np.uint8:  # Counting is far quicker than the sort in `unique`.
+        return [int(value) for value in np.flatnonzero(np.bincount(mask.ravel()))]
+    return [int(value) for value in np.unique(mask)]

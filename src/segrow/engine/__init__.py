@@ -1,0 +1,1 @@
+"""The training loop, and the steps and model folders around it."""

@@ -1,0 +1,156 @@
+"""Everything that a trained model is, and its folder on disk."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from segrow.engine.devices import find_device
+from segrow.errors import SegrowError
+from segrow.files import PathLike, existing, read_json, staged, write_json
+from segrow.methods import all_components
+from segrow.models import find_architecture
+from segrow.models.segmenter import Segmenter
+from segrow.settings import validate
+
+FORMAT_VERSION = 1
+MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
+
+Memory = Mapping[str, Mapping[str, Tensor]]
+"""Each component's tensors, by the component's name."""
+
+
+class StepRecord(BaseModel):
+    """How one step went."""
+
+    method: str
+    classes: tuple[str, ...]
+    images: int
+    settings: dict[str, Any]
+    seconds: float
+    memory_bytes: int
+    scores: dict[str, Any] | None = None
+    """On the held-out split of the step's data, if it has one."""
+    fingerprint: str | None = None
+    """Set by `bench`: a digest of all that decided the weights."""
+
+
+class LearnedClass(BaseModel):
+    name: str
+    step: int
+
+
+class Manifest(BaseModel):
+    format_version: int
+    task: Literal["semantic"]
+    architecture: str
+    network: dict[str, Any]
+    background: bool
+    classes: list[LearnedClass]
+    steps: list[StepRecord]
+    holds_pixels: bool
+    sha256: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ModelState:
+    architecture: str
+    segmenter: Segmenter
+    steps: tuple[StepRecord, ...]
+    memory: Memory
+
+    @property
+    def base_classes(self) -> frozenset[str]:
+        later = set(self.segmenter.classes) - set(self.steps[0].classes)
+        return frozenset(self.segmenter.predicted_classes) - later
+
+    @property
+    def holds_pixels(self) -> bool:
+        return any(kind.stores_pixels and n in self.memory for n, kind in all_components().items())
+
+    def noting(self, **changes: Any) -> "ModelState":
+        """A copy with more on record about the last step."""
+        return replace(self, steps=(*self.steps[:-1], self.steps[-1].model_copy(update=changes)))
+
+
+def save_state(state: ModelState, out: Path) -> None:
+    segmenter = state.segmenter
+    memory = {f"{name}/{key}": t for name, part in state.memory.items() for key, t in part.items()}
+    files = {WEIGHTS: _serialise(segmenter.network.state_dict()), MEMORY: _serialise(memory)}
+    first_step = {
+        name: number
+        for number, step in reversed(list(enumerate(state.steps, 1)))
+        for name in step.classes
+    }
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        task="semantic",
+        architecture=state.architecture,
+        # The backbone's file is not needed again, and its path is nobody else's business.
+        network=segmenter.network.settings.model_dump(mode="json", exclude={"weights"}),
+        background=segmenter.has_background,
+        classes=[LearnedClass(name=name, step=first_step[name]) for name in segmenter.classes],
+        steps=list(state.steps),
+        holds_pixels=state.holds_pixels,
+        sha256={name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    )
+    with staged(out) as stage:
+        for name, data in files.items():
+            (stage / name).write_bytes(data)
+        write_json(stage / MANIFEST, manifest.model_dump(mode="json"))
+
+
+def read_manifest(path: PathLike) -> Manifest:
+    file = existing(path) / MANIFEST
+    if not file.is_file():
+        raise SegrowError(f"{path} is not a segrow model: it has no {MANIFEST}.")
+    tree = read_json(file)
+    version = tree.get("format_version") if isinstance(tree, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise SegrowError(
+            f"{path} is in model format {version}, and this segrow reads up to {FORMAT_VERSION}. "
+            "Upgrade segrow."
+        )
+    try:
+        return Manifest.model_validate(tree)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise SegrowError(f"{file} is damaged at '{where}': {problem['msg']}.") from None
+
+
+def load_state(path: PathLike, device: str = "auto") -> ModelState:
+    folder, manifest = existing(path), read_manifest(path)
+    architecture = find_architecture(manifest.architecture)
+    settings = validate(architecture.settings, manifest.network)
+    classes = tuple(learned.name for learned in manifest.classes)
+    # Building draws initial weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        network = architecture.build(settings, len(classes), pretrained=False)
+    try:
+        network.load_state_dict(_read_tensors(folder / WEIGHTS, manifest))
+    except RuntimeError:
+        raise SegrowError(f"{folder / WEIGHTS} does not fit {folder / MANIFEST}.") from None
+    memory: dict[str, dict[str, Tensor]] = {}
+    for full_key, tensor in _read_tensors(folder / MEMORY, manifest).items():
+        name, _, key = full_key.partition("/")
+        memory.setdefault(name, {})[key] = tensor
+    segmenter = Segmenter(network.to(find_device(device)).eval(), classes, manifest.background)
+    return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory)
+
+
+def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({key: t.cpu().contiguous() for key, t in tensors.items()})
+
+
+def _read_tensors(file: Path, manifest: Manifest) -> dict[str, Tensor]:
+    data = existing(file).read_bytes()
+    if hashlib.sha256(data).hexdigest() != manifest.sha256.get(file.name):
+        raise SegrowError(f"{file} is damaged: it differs from the checksum in {MANIFEST}.")
+    return safetensors.torch.load(data)

@@ -1,0 +1,104 @@
+"""One step: take the teacher, grow the head, begin, train, end."""
+
+import copy
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from segrow.data.dataset import Dataset
+from segrow.data.sample import LazySamples, Sample
+from segrow.data.transforms import shrink
+from segrow.engine.config import StepConfig
+from segrow.engine.devices import find_device
+from segrow.engine.loop import fit
+from segrow.engine.state import ModelState, StepRecord
+from segrow.methods.component import Step
+from segrow.models.segmenter import Segmenter
+from segrow.progress import log
+
+SAMPLE_CACHE_BYTES = 2**30
+
+
+def run_step(
+    previous: ModelState | None,
+    data: Dataset,
+    classes: Sequence[str],
+    config: StepConfig,
+    trained: Segmenter | None = None,
+) -> ModelState:
+    """Learn `classes` from `data`, whose other labels are never read. `previous` is not changed.
+
+    `trained` is the result of the same first step under another method. With it, only this
+    method's memory is left to fill.
+    """
+    started = time.perf_counter()
+    settings, history = config.training, previous.steps if previous else ()
+    teacher = _teacher(previous.segmenter, config) if previous else None
+    student = teacher.grown(classes) if teacher else trained or _untrained(data, classes, config)
+    own = _working_samples(data.only(classes), config.network.short_side)
+    step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
+
+    # The memory of a method that is not in use now is carried along for later.
+    memory = dict(previous.memory if previous else {})
+    components = [kind(config.sections[kind.name]) for kind in config.method.components]
+    for component in components:
+        if component.name in memory:
+            component.load_memory(memory[component.name])
+        elif teacher and component.stores_pixels:
+            log.warning("The model has no %s memory, so nothing is replayed.", component.name)
+
+    samples, active = own, components if teacher else []
+    for component in active:
+        component.begin_step(step)
+        samples = component.choose_data(step, samples)
+    if not trained:
+        fit(step, samples, active, config)
+    for component in components:
+        component.end_step(step, samples)
+        if kept := component.memory():
+            memory[component.name] = kept
+
+    record = StepRecord(
+        method=config.method_name,
+        classes=step.classes,
+        images=len(own),
+        settings=config.as_json(),
+        seconds=time.perf_counter() - started,
+        memory_bytes=sum(tensor.nbytes for part in memory.values() for tensor in part.values()),
+    )
+    return ModelState(config.model, replace(student, precision="auto"), (*history, record), memory)
+
+
+def _untrained(data: Dataset, classes: Sequence[str], config: StepConfig) -> Segmenter:
+    settings, device = config.network, find_device(config.training.device)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.training.seed)
+        network = config.architecture.build(settings, len(classes), pretrained=settings.pretrained)
+    return Segmenter(
+        network.to(device), tuple(classes), data.has_background, config.training.precision
+    )
+
+
+def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
+    network = copy.deepcopy(segmenter.network).to(find_device(config.training.device))
+    return replace(segmenter, network=network.eval(), precision=config.training.precision)
+
+
+def _working_samples(data: Dataset, short_side: int | None) -> Sequence[Sample]:
+    """The samples at the network's working size. The first gibibyte stays decoded."""
+    cache: dict[int, Sample] = {}
+    room = SAMPLE_CACHE_BYTES
+
+    def make(index: int) -> Sample:
+        nonlocal room
+        if index in cache:
+            return cache[index]
+        sample = shrink(data[index], short_side)
+        room -= sample.image.nbytes + sample.labels.ids.nbytes
+        if room > 0:
+            cache[index] = sample
+        return sample
+
+    return LazySamples(len(data), make)

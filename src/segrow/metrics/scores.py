@@ -1,0 +1,43 @@
+"""Per-class scores and their continual summaries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Percentages. A class or a group with nothing to score is None."""
+
+    metric: str
+    classes: dict[str, float | None]
+    base_classes: frozenset[str] | None = None
+    """The classes of step 1, if known."""
+
+    @property
+    def all(self) -> float | None:
+        return mean(self.classes.values())
+
+    @property
+    def base(self) -> float | None:
+        return self._mean_of(base=True)
+
+    @property
+    def new(self) -> float | None:
+        return self._mean_of(base=False)
+
+    def as_json(self) -> dict[str, Any]:
+        groups = {"all": self.all, "base": self.base, "new": self.new}
+        return {"metric": self.metric, **groups, "classes": self.classes}
+
+    def _mean_of(self, *, base: bool) -> float | None:
+        if self.base_classes is None:
+            return None
+        return mean(s for name, s in self.classes.items() if (name in self.base_classes) == base)
+
+
+def mean(scores: Iterable[float | None]) -> float | None:
+    """The unweighted mean of the scores that exist."""
+    present = [score for score in scores if score is not None]
+    return fmean(present) if present else None

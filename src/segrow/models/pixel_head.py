@@ -1,0 +1,56 @@
+"""The classifier of per-pixel networks, and the way from its logits to a label map."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MOST_UPSAMPLED_LOGITS = 2**26
+
+
+class GrowingClassifier(nn.Conv2d):
+    """A 1x1 classifier with row 0 for "unlabelled" and one row a class."""
+
+    bias: nn.Parameter
+
+    def __init__(self, channels: int, class_count: int) -> None:
+        super().__init__(channels, 1 + class_count, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # bf16 logits have so few digits that classes would tie along every edge.
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+    @torch.no_grad()
+    def grow(self, count: int) -> None:
+        """Split the probability of "unlabelled" evenly with `count` new classes, as MiB does.
+
+        The probabilities of the old classes stay as they are.
+        """
+        bias = self.bias.clone()
+        bias[0] -= math.log(count + 1)
+        rows = [*range(self.out_channels), *[0] * count]
+        self.weight, self.bias = nn.Parameter(self.weight[rows]), nn.Parameter(bias[rows])
+        self.out_channels += count
+
+
+def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize (B, C, h, w) bilinearly."""
+    return functional.interpolate(maps, tuple(size), mode="bilinear")
+
+
+def best_rows(logits: Tensor, size: tuple[int, int]) -> Tensor:
+    """Upsample logits (K, h, w) to `size` and take the arg-max, a few rows at a time if large."""
+    rows_at_once = max(1, MOST_UPSAMPLED_LOGITS // math.prod(size))
+    top, best = _top(logits[:rows_at_once], size)
+    for first in range(rows_at_once, len(logits), rows_at_once):
+        value, row = _top(logits[first : first + rows_at_once], size)
+        top, best = torch.maximum(top, value), torch.where(value > top, row + first, best)
+    return best
+
+
+def _top(logits: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    upsampled = resize(logits[None].contiguous(memory_format=torch.channels_last), size)
+    return upsampled[0].permute(1, 2, 0).max(dim=-1)

@@ -1,0 +1,1 @@
+"""Running a whole continual protocol: every step of every method."""

@@ -1,0 +1,105 @@
+"""Planning the steps that a method takes through a recipe."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from segrow.data.census import Entry
+from segrow.engine.config import StepConfig
+from segrow.engine.state import MANIFEST, StepRecord, read_manifest
+from segrow.errors import SegrowError, listed
+from segrow.methods import JOINT
+from segrow.recipes import Recipe
+from segrow.scenario import PlannedStep
+from segrow.settings import Tree, merge, parse_assignments
+
+
+@dataclass(frozen=True)
+class Job:
+    """One step of one method."""
+
+    folder: Path
+    planned: PlannedStep
+    config: StepConfig
+    fingerprint: str
+    """A digest of all that decides the weights. Methods that can share step 1 agree on it."""
+
+    def is_finished(self) -> bool:
+        record = last_record(self.folder)
+        return (
+            record is not None
+            and record.fingerprint == self.fingerprint
+            and record.settings == self.config.as_json()
+        )
+
+
+def last_record(folder: Path) -> StepRecord | None:
+    return read_manifest(folder).steps[-1] if (folder / MANIFEST).exists() else None
+
+
+def resolve_configs(recipe: Recipe, given: Tree, name: str) -> tuple[StepConfig, StepConfig]:
+    """The settings of the first and of the later steps, for a name like `saf@saf.alpha=0.1`."""
+    if "/" in name or "\\" in name:
+        raise SegrowError(f"'{name}' will name a folder, so it cannot hold a slash.")
+    method, *assignments = name.split("@")
+    own = parse_assignments(assignments)
+    model = str(merge({"model": recipe.model}, given, own)["model"])
+    layers = [recipe.settings_for(model), given, own]
+
+    def resolve(stage: str) -> StepConfig:
+        parts = []
+        for layer in layers:
+            parts += [{k: v for k, v in layer.items() if k not in ("first", "later")}]
+            parts += [layer.get(stage, {})]
+        if not all(isinstance(part, dict) for part in parts):
+            raise SegrowError(f"'{stage}' is a section. Write {stage}.iterations=100, for one.")
+        tree = merge(*parts, {"model": model, "method": method})
+        return StepConfig.resolve(tree, first=stage == "first")
+
+    first, later = resolve("first"), resolve("later")
+    if first.network != later.network:
+        raise SegrowError("The network cannot differ between steps. Set network.* for all of them.")
+    return first, later
+
+
+def plan_jobs(
+    folder: Path,
+    plan: Sequence[PlannedStep],
+    configs: tuple[StepConfig, StepConfig],
+    census: Sequence[Entry],
+    data_digest: str,
+) -> list[Job]:
+    first, later = configs
+    for number, planned in enumerate(plan, 1):
+        if not planned.images:
+            classes = listed(planned.classes)
+            raise SegrowError(f"The protocol leaves no training image for step {number}: {classes}.")
+    sized = [
+        (later if index else first).sized_for([census[image].size for image in planned.images])
+        for index, planned in enumerate(plan)
+    ]
+    if first.method_name == JOINT:
+        iterations = sum(config.training.iterations or 0 for config in sized)
+        classes_of_all = tuple(name for planned in plan for name in planned.classes)
+        images = sorted({image for planned in plan for image in planned.images})
+        plan = [PlannedStep(classes_of_all, tuple(images))]
+        sized = [sized[0].with_training(iterations=iterations)]
+
+    jobs = []
+    history: list[Any] = [data_digest, first.model, first.network.model_dump()]
+    for number, (planned, config) in enumerate(zip(plan, sized, strict=True), 1):
+        settings = config.as_json()
+        history += [planned.classes, planned.images]
+        history += [{key: value for key, value in settings.items() if key not in config.sections}]
+        method = [config.method_name, settings]
+        fingerprint = digest([history, method] if jobs else history)
+        jobs.append(Job(folder / f"step-{number}", planned, config, fingerprint))
+        history += method
+    return jobs
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,153 @@
+"""`bench`: run the planned steps, share step 1 and reuse what is finished."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from segrow.data.census import take_census
+from segrow.data.dataset import Dataset
+from segrow.data.names import BACKGROUND, find_classes
+from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, open_split
+from segrow.engine.scoring import score_model
+from segrow.engine.state import MANIFEST, ModelState, load_state, save_state
+from segrow.engine.step import run_step
+from segrow.errors import SegrowError, listed
+from segrow.files import PathLike, check_output, read_json, write_json
+from segrow.metrics.scores import Scores, mean
+from segrow.progress import log
+from segrow.protocol.jobs import Job, digest, last_record, plan_jobs, resolve_configs
+from segrow.recipes import Scenario, find_recipe
+from segrow.scenario import group_classes, plan_steps
+from segrow.settings import Tree, merge, split_names, validate
+
+RESULTS = "results.json"
+FORMAT_VERSION = 1
+HOLDOUT_RUN_LENGTH = 8
+
+
+def bench(
+    recipe: PathLike,
+    data: PathLike,
+    methods: str | Sequence[str],
+    out: PathLike,
+    *,
+    holdout: int | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Tree:
+    """Run `methods` through `recipe`, and return what is also written to `out`/results.json.
+
+    A method may carry settings of its own: "saf@saf.alpha=0.1". For choosing settings, `holdout`
+    N scores on one Nth of the training split, which is then not trained on.
+    """
+    run, chosen, given = Path(out).expanduser(), find_recipe(recipe), merge(settings)
+    check_output(run, overwrite=overwrite, ours=any(run.glob(f"*/step-1/{MANIFEST}")))
+    scenario = validate(
+        Scenario, merge(dict(chosen), {"scenario": given.pop("scenario", {})})["scenario"]
+    )
+    configs = {name: resolve_configs(chosen, given, name) for name in split_names(methods)}
+    if not configs:
+        raise SegrowError("Name at least one method.")
+
+    training, held_out = _open_splits(data, holdout)
+    classes = find_classes(scenario.classes, training.classes, training.name)
+    exclusive = find_classes(scenario.exclusive, classes, "the recipe")
+    for config in (config for pair in configs.values() for config in pair):
+        config.check_classes(training.classes)
+    census = take_census(training)
+    data_digest = digest([entry.digest for entry in (*census, *take_census(held_out))])
+    shown = [entry.classes for entry in census]
+    if absent := [name for name in classes if not any(name in found for found in shown)]:
+        log.warning("No training image shows %s.", listed(absent))
+
+    jobs, base_classes = {}, {}
+    for name, pair in configs.items():
+        seed = pair[0].training.seed
+        groups = group_classes(classes, scenario.steps, scenario.shuffle_from, seed)
+        plan = plan_steps(shown, groups, scenario.protocol, seed, exclusive)
+        jobs[name] = plan_jobs(run / name, plan, pair, census, data_digest)
+        base_classes[name] = frozenset((BACKGROUND, *groups[0]))
+
+    header = {
+        "format_version": FORMAT_VERSION,
+        "recipe": chosen.name,
+        "scenario": scenario.model_dump(mode="json"),
+        "holdout": holdout,
+        "data": data_digest,
+    }
+    table = _earlier_results(run, header, [j for js in jobs.values() for j in js], overwrite)
+    for name, steps in jobs.items():
+        rows = list(_run_method(steps, training, held_out, base_classes[name]))
+        average = mean(row["all"] for row in rows)
+        table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
+        write_json(run / RESULTS, header | {"methods": table})
+    return header | {"methods": table}
+
+
+def _open_splits(data: PathLike, holdout: int | None) -> tuple[Dataset, Dataset]:
+    training = open_split(data, None, TRAINING_SPLITS)
+    if holdout is None:
+        advice = "Score on a slice of the training images with --holdout 5."
+        return training, open_split(data, None, HELD_OUT_SPLITS, advice)
+    if not 2 <= holdout <= len(training):
+        raise SegrowError(f"--holdout must be from 2 to {len(training)}, the number of images.")
+    # Runs of neighbours stay together: in video, the next frame would give the answer away.
+    length = min(HOLDOUT_RUN_LENGTH, len(training) // holdout)
+    held = {index for index in range(len(training)) if index // length % holdout == holdout // 2}
+    kept = (index for index in range(len(training)) if index not in held)
+    return training.subset(kept), training.subset(sorted(held))
+
+
+def _earlier_results(run: Path, header: Tree, jobs: Sequence[Job], overwrite: bool) -> Tree:
+    """The results that stay valid. Refuses to replace any that were made differently."""
+    earlier = read_json(run / RESULTS) if (run / RESULTS).exists() else header
+    comparable = isinstance(earlier, dict) and all(earlier.get(k) == v for k, v in header.items())
+    stale = [job.folder for job in jobs if last_record(job.folder) and not job.is_finished()]
+    if not overwrite and (stale or not comparable):
+        raise SegrowError(
+            f"{stale[0] if stale else run} was made with other data or settings. "
+            "Choose another folder, or pass --overwrite."
+        )
+    return dict(earlier.get("methods", {})) if comparable else {}
+
+
+def _run_method(
+    jobs: Sequence[Job], training: Dataset, held_out: Dataset, base_classes: frozenset[str]
+) -> Iterator[Tree]:
+    """Yield each step's row of results."""
+    for number, job in enumerate(jobs, 1):
+        if not job.is_finished():
+            before = jobs[number - 2].folder if number > 1 else None
+            save_state(_run_job(job, before, training, held_out), job.folder)
+        record = last_record(job.folder)
+        assert record
+        assert record.scores
+        scores = Scores(record.scores["metric"], record.scores["classes"], base_classes)
+        name = job.folder.parent.name
+        log.info("%s, step %d of %d: %.1f mIoU", name, number, len(jobs), scores.all or 0)
+        yield scores.as_json() | {
+            "added": list(record.classes),
+            "images": record.images,
+            "iterations": record.settings["iterations"],
+            "seconds": record.seconds,
+            "memory_bytes": record.memory_bytes,
+        }
+
+
+def _run_job(job: Job, before: Path | None, training: Dataset, held_out: Dataset) -> ModelState:
+    device, data = job.config.training.device, training.subset(job.planned.images)
+    if before is None and (shared := _same_first_step(job)):
+        donor = load_state(shared, device)
+        state = run_step(None, data, job.planned.classes, job.config, trained=donor.segmenter)
+        seconds, scores = donor.steps[0].seconds, donor.steps[0].scores
+        return state.noting(fingerprint=job.fingerprint, seconds=seconds, scores=scores)
+    previous = load_state(before, device) if before else None
+    state = run_step(previous, data, job.planned.classes, job.config)
+    return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
+
+
+def _same_first_step(job: Job) -> Path | None:
+    for folder in sorted(job.folder.parents[1].glob("*/step-1")):
+        if (record := last_record(folder)) and record.fingerprint == job.fingerprint:
+            return folder
+    return None

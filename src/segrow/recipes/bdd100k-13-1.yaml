@@ -1,0 +1,2 @@
+# SAF, Table 2: the classes and settings of Cityscapes.
+extends: cityscapes-13-1

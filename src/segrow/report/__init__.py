@@ -1,0 +1,1 @@
+"""Results to look at: overlays, tables and pages."""

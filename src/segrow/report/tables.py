@@ -1,0 +1,47 @@
+"""Scores as text tables, which also read as Markdown."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+Table = Sequence[Sequence[str]]
+"""A header, then rows."""
+
+
+def figure(score: float | None) -> str:
+    return "-" if score is None else f"{score:.1f}"
+
+
+def scores_table(scores: Mapping[str, Any]) -> Table:
+    """One evaluation, in the form of `eval --json`."""
+    groups = ("base", "new", "all") if scores["new"] is not None else ("all",)
+    return [
+        ("class", "IoU"),
+        *((name, figure(score)) for name, score in scores["classes"].items()),
+        *((f"mean ({group})", figure(scores[group])) for group in groups),
+    ]
+
+
+def bench_table(results: Mapping[str, Any]) -> Table:
+    """Each method's last step, from a run's results."""
+    rows = [("method", "base", "new", "all", "avg", "memory kB", "seconds")]
+    for name, method in results["methods"].items():
+        last = method["steps"][-1]
+        base, new, all_classes = (figure(last[group]) for group in ("base", "new", "all"))
+        memory = f"{last['memory_bytes'] / 1000:.0f}"
+        seconds = f"{sum(step['seconds'] for step in method['steps']):.0f}"
+        rows.append((name, base, new, all_classes, figure(method["avg"]), memory, seconds))
+    return rows
+
+
+def as_text(table: Table) -> str:
+    """The first column is aligned left and the figures right."""
+    widths = [max(3, *map(cell_len, column)) for column in zip(*table, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    lines = []
+    for name, *figures in (table[0], rule, *table[1:]):
+        cells = [name + " " * (widths[0] - cell_len(name))]
+        cells += [" " * (w - cell_len(cell)) + cell for w, cell in zip(widths[1:], figures, strict=True)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)

@@ -1,0 +1,78 @@
+"""Dealing a data set's images to the steps of a continual protocol."""
+
+from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Literal
+
+import numpy as np
+
+Protocol = Literal["overlapped", "disjoint", "partitioned", "saf"]
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    classes: tuple[str, ...]
+    images: tuple[int, ...]
+
+
+def group_classes(
+    classes: Sequence[str], sizes: Sequence[int], shuffle_from: int | None = None, seed: int = 0
+) -> list[tuple[str, ...]]:
+    """Cut `classes` into steps of `sizes`, after shuffling those from `shuffle_from` on."""
+    order = list(classes)
+    if shuffle_from is not None:
+        shuffled = np.random.default_rng(seed).permutation(range(shuffle_from, len(order)))
+        order[shuffle_from:] = [classes[index] for index in shuffled]
+    return [tuple(order[start:end]) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def plan_steps(
+    shown: Sequence[Set[str]],
+    groups: Sequence[Sequence[str]],
+    protocol: Protocol,
+    seed: int = 0,
+    exclusive: Collection[str] = (),
+) -> list[PlannedStep]:
+    """Choose each step's images. `shown` holds the classes that each image shows.
+
+    - overlapped: every image that shows a class of the step.
+    - disjoint: the same, without images that show a class of a later step.
+    - partitioned: each image goes to the step of one of its classes, drawn uniformly.
+    - saf: images that show an `exclusive` class go to step 1, so that those classes never appear
+      again. The rest are dealt evenly among the later steps whose classes they show.
+    """
+    step_of = {name: step for step, group in enumerate(groups) for name in group}
+    # One entry a class, so that a step with two of an image's classes is drawn twice as often.
+    options = [sorted(step_of[name] for name in classes if name in step_of) for classes in shown]
+    rng = np.random.default_rng(seed)
+    if protocol == "overlapped":
+        chosen = options
+    elif protocol == "disjoint":
+        chosen = [steps[-1:] for steps in options]
+    elif protocol == "partitioned":
+        chosen = [[rng.choice(steps)] if steps else [] for steps in options]
+    else:
+        allowed = [
+            (set(steps) - {0} or set(steps)) if classes.isdisjoint(exclusive) else {0}
+            for classes, steps in zip(shown, options, strict=True)
+        ]
+        chosen = _deal_evenly(allowed, len(groups), rng)
+    return [
+        PlannedStep(tuple(group), tuple(i for i, steps in enumerate(chosen) if step in steps))
+        for step, group in enumerate(groups)
+    ]
+
+
+def _deal_evenly(
+    allowed: Sequence[set[int]], step_count: int, rng: np.random.Generator
+) -> list[list[int]]:
+    """Give each image to its emptiest allowed step, the images with least choice first."""
+    sizes = [0] * step_count
+    chosen: list[list[int]] = [[] for _ in allowed]
+    for image in sorted(rng.permutation(len(allowed)), key=lambda image: len(allowed[image])):
+        if allowed[image]:
+            step = min(sorted(allowed[image]), key=sizes.__getitem__)
+            chosen[image] = [step]
+            sizes[step] += 1
+    return chosen

@@ -1,0 +1,113 @@
+"""`demo`: the whole story on generated street scenes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from segrow.api import Model, load, train
+from segrow.data.names import BACKGROUND
+from segrow.data.sample import Sample
+from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
+from segrow.files import PathLike, check_output, staged
+from segrow.metrics.scores import Scores
+from segrow.report.page import comparison_page
+from segrow.report.pictures import overlay
+from segrow.report.tables import Table, as_text, figure
+
+NEW_CLASS, RARE_CLASS = "cone", "cyclist"
+METHODS = ("finetune", "pseudo", "saf")
+PICTURED = 6
+STORY = (
+    "These street scenes are generated, not photographed. A model learned seven classes. It was "
+    "then shown 30 new images in which only cones are labelled and no cyclist appears."
+)
+COMMANDS = """segrow train my-data --out model
+segrow learn model my-new-class --out model-2
+segrow predict model-2 photos --out predictions"""
+
+
+def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str = "auto") -> str:
+    """Generate scenes, train, add a class with and without SAF, and write report.html.
+
+    Returns the summary as text. Models that an earlier run finished are reused.
+    """
+    folder = Path(out).expanduser()
+    streets, cones = folder / "data" / "streets", folder / "data" / "cones"
+    check_output(folder, overwrite=overwrite, ours=streets.is_dir() and cones.is_dir())
+    with staged(folder) as stage:
+        held_out = _write_scenes(stage / "data")
+
+    def finished(name: str, make: Callable[[], Model]) -> Model:
+        if overwrite or not (folder / name).exists():
+            make().save(folder / name, overwrite=overwrite)
+        return load(folder / name, device=device)
+
+    old_classes = [name for name in CLASSES if name != NEW_CLASS]
+    # Scenes this simple need no pretrained backbone, so the demo downloads nothing.
+    first = partial(train, streets, classes=old_classes, network={"pretrained": False})
+    before = finished("before", partial(first, method="saf", iterations=400, device=device))
+    models = {"before": before} | {
+        name: finished(name, partial(before.learn, cones, method=name, iterations=120, device=device))
+        for name in METHODS
+    }
+
+    scores = {name: model.evaluate(streets) for name, model in models.items()}
+    paragraphs, table = [STORY, _outcome(scores)], _table(scores)
+    pictures = _pictures(models, held_out[:PICTURED])
+    page = comparison_page("Adding a class", paragraphs, table, CLASSES, pictures, COMMANDS)
+    with staged(folder) as stage:
+        (stage / "report.html").write_text(page, encoding="utf-8")
+    where = f"Before-and-after pictures: {folder / 'report.html'}"
+    own = f"On your own data, in the form of {streets}:\n{COMMANDS}"
+    return "\n\n".join([STORY, as_text(table), paragraphs[1], where, own])
+
+
+def _write_scenes(root: Path) -> list[Sample]:
+    """Write both data sets, and return the held-out scenes."""
+    rng = np.random.default_rng(0)
+
+    def scenes(count: int, without: str | None = None) -> list[Sample]:
+        objects = [name for name in OBJECTS if name != without]
+        return [street_scene(rng, objects) for _ in range(count)]
+
+    held_out = scenes(40)
+    write_plain(root / "streets", "train", scenes(120, without=NEW_CLASS), CLASSES)
+    write_plain(root / "streets", "val", held_out, CLASSES)
+    write_plain(root / "cones", "", scenes(30, without=RARE_CLASS), (BACKGROUND, NEW_CLASS))
+    return held_out
+
+
+def _table(scores: Mapping[str, Scores]) -> Table:
+    columns = scores.values()
+    return [
+        ("IoU", *scores),
+        *((name, *(figure(s.classes.get(name)) for s in columns)) for name in CLASSES),
+        ("old classes", *(figure(s.base) for s in columns)),
+    ]
+
+
+def _outcome(scores: Mapping[str, Scores]) -> str:
+    old = {name: figure(s.base) for name, s in scores.items()}
+    rare = {name: figure(s.classes[RARE_CLASS]) for name, s in scores.items()}
+    return (
+        f"The old classes began at {old['before']} mIoU. Fine-tuning left them at "
+        f"{old['finetune']}. Pseudo-labels kept {old['pseudo']}, with cyclists at {rare['pseudo']}. "
+        f"SAF, which replays stored cut-outs, kept {old['saf']}, with cyclists at {rare['saf']}."
+    )
+
+
+def _pictures(
+    models: Mapping[str, Model], scenes: Sequence[Sample]
+) -> dict[str, list[Image.Image]]:
+    def truth(scene: Sample) -> Image.Image:
+        values = [CLASSES.index(segment.name) for segment in scene.labels.segments]
+        return overlay(scene.image, scene.labels.paint(values, unlabelled=-1, ignore=-1), CLASSES)
+
+    return {
+        "photo": [Image.fromarray(scene.image) for scene in scenes],
+        "truth": [truth(scene) for scene in scenes],
+        **{name: [m.predict(s.image).overlay() for s in scenes] for name, m in models.items()},
+    }
