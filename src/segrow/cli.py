@@ -50,7 +50,17 @@ Devices = Annotated[int | None, Option(help="How many devices to train on. Only 
 Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 
-SETTING_OPTIONS = "model task method iterations batch_size crop seed device devices".split()
+SETTING_OPTIONS = (
+    "model",
+    "task",
+    "method",
+    "iterations",
+    "batch_size",
+    "crop",
+    "seed",
+    "device",
+    "devices",
+)
 
 
 @app.command()
@@ -110,7 +120,9 @@ def learn(
 ) -> None:
     """Add classes to a model, or improve known ones."""
     if out.resolve() == existing(folder).resolve():
-        raise SegrowError(f"{out} is the input model, which is never changed. Choose another --out.")
+        raise SegrowError(
+            f"{out} is the input model, which is never changed. Choose another --out."
+        )
     check_output(out, overwrite=overwrite)
     settings = _settings(context, {"classes": classes, "map": _renames(map), "split": split})
     old = segrow.load(folder, device=settings.get("device", "auto"))

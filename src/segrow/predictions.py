@@ -61,7 +61,9 @@ def name_images(paths: Sequence[PathLike], out: Path | None = None) -> dict[str,
     named: dict[str, Path] = {}
     for file, stem in stems.items():
         if named.setdefault(stem.as_posix(), file) != file:
-            raise SegrowError(f"{named[stem.as_posix()]} and {file} have the same stem. Rename one.")
+            raise SegrowError(
+                f"{named[stem.as_posix()]} and {file} have the same stem. Rename one."
+            )
     return named
 
 

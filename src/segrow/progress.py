@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -22,9 +22,12 @@ R = TypeVar("R")
 
 
 def track(
-    items: Iterable[T], total: int, title: str, status: Callable[[], str] = str
+    items: Iterable[T], total: int, title: str, figures: Mapping[str, float] | None = None
 ) -> Iterator[T]:
-    """Yield `items` under a progress bar or, into a log file, with a line now and then."""
+    """Yield `items` under a progress bar or, into a log file, with a line now and then.
+
+    `figures` are shown beside the count, as they are after each item.
+    """
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -40,9 +43,10 @@ def track(
         task = bar.add_task(title, total=total, status="")
         for done, item in enumerate(items, 1):
             yield item
-            bar.update(task, completed=done, status=status())
+            status = " ".join(f"{name} {value:.3f}" for name, value in (figures or {}).items())
+            bar.update(task, completed=done, status=status)
             if not live and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-                console.print(f"{title} {done}/{total} {status()}")
+                console.print(f"{title} {done}/{total} {status}")
                 last_line = time.monotonic()
 
 

@@ -54,7 +54,7 @@ def plan_steps(
         chosen = [[rng.choice(steps)] if steps else [] for steps in options]
     else:
         allowed = [
-            (set(steps) - {0} or set(steps)) if classes.isdisjoint(exclusive) else {0}
+            set(steps) - {0} if classes.isdisjoint(exclusive) else {0}
             for classes, steps in zip(shown, options, strict=True)
         ]
         chosen = _deal_evenly(allowed, len(groups), rng)

@@ -50,7 +50,9 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
     first = partial(train, streets, classes=old_classes, network={"pretrained": False})
     before = finished("before", partial(first, method="saf", iterations=400, device=device))
     models = {"before": before} | {
-        name: finished(name, partial(before.learn, cones, method=name, iterations=120, device=device))
+        name: finished(
+            name, partial(before.learn, cones, method=name, iterations=120, device=device)
+        )
         for name in METHODS
     }
 
@@ -94,8 +96,9 @@ def _outcome(scores: Mapping[str, Scores]) -> str:
     rare = {name: figure(s.classes[RARE_CLASS]) for name, s in scores.items()}
     return (
         f"The old classes began at {old['before']} mIoU. Fine-tuning left them at "
-        f"{old['finetune']}. Pseudo-labels kept {old['pseudo']}, with cyclists at {rare['pseudo']}. "
-        f"SAF, which replays stored cut-outs, kept {old['saf']}, with cyclists at {rare['saf']}."
+        f"{old['finetune']}. Pseudo-labels kept {old['pseudo']}, with cyclists at "
+        f"{rare['pseudo']}. SAF, which replays stored cut-outs, kept {old['saf']}, with cyclists "
+        f"at {rare['saf']}."
     )
 
 

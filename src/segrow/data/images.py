@@ -40,7 +40,7 @@ def read_image(source: Source) -> Pixels:
         shape_fits = source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))
         if source.dtype != np.uint8 or not shape_fits or not source.size:
             raise SegrowError(
-                f"An image array must be uint8 of shape (H, W, 3), not {source.dtype} {source.shape}."
+                f"An image array must be uint8 (H, W, 3), not {source.dtype} {source.shape}."
             )
         return _to_rgb(Image.fromarray(source))
     if isinstance(source, Image.Image):

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 
-from segrow.errors import unknown
+from segrow.errors import SegrowError, unknown
 
 BACKGROUND = "background"
 """The name for "none of the classes labelled here". It is never a class of its own."""
@@ -11,6 +11,8 @@ BACKGROUND = "background"
 
 def name_key(name: str) -> str:
     """Names with equal keys are the same class."""
+    if len(name.strip().splitlines()) != 1:
+        raise SegrowError(f"A class name is one line of text, not {name!r}.")
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 

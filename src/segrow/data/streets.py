@@ -23,7 +23,9 @@ def street_scene(
     """A fully labelled street of (width, height) with one to three of each of `objects`."""
     street = _Street(rng, size)
     street.draw_scenery()
-    placed = [(rng.uniform(0.35, 0.95), name) for name in objects for _ in range(rng.integers(1, 4))]
+    placed = [
+        (rng.uniform(0.35, 0.95), name) for name in objects for _ in range(rng.integers(1, 4))
+    ]
     for nearness, name in sorted(placed):
         street.draw_object(name, nearness)
     light = rng.uniform(0.6, 1.15) * rng.uniform(0.92, 1.08, 3)
@@ -71,7 +73,10 @@ class _Street:
         kerb = self._colour(0.1, 0.15, uniform(0.6, 0.75))
         self._draw("pavement", kerb, "rectangle", 0, horizon, width, 1)
         middle, spread = self._middle, self._spread
-        far, near = (middle - 0.08, horizon, middle + 0.08, horizon), (middle + spread, 1, middle - spread, 1)
+        far, near = (
+            (middle - 0.08, horizon, middle + 0.08, horizon),
+            (middle + spread, 1, middle - spread, 1),
+        )
         self._draw("road", self._colour(0.6, 0.08, uniform(0.25, 0.42)), "polygon", *far, *near)
         for y in np.arange(horizon + 0.05, 1, 0.14):
             self._draw("road", (230, 230, 220), "rectangle", middle, y, middle + 0.01, y + 0.06)
@@ -93,7 +98,8 @@ class _Street:
             "car": [
                 (dark, "rectangle", (-0.5, -0.2, -0.3, 0)),
                 (dark, "rectangle", (0.3, -0.2, 0.5, 0)),
-                (paint, "polygon", (-0.55, -0.12, -0.55, -0.5, -0.35, -0.85, 0.35, -0.85, 0.55, -0.5, 0.55, -0.12)),
+                (paint, "rectangle", (-0.55, -0.5, 0.55, -0.12)),
+                (paint, "polygon", (-0.55, -0.5, -0.35, -0.85, 0.35, -0.85, 0.55, -0.5)),
                 ((150, 190, 210), "polygon", (-0.42, -0.52, -0.3, -0.77, 0.3, -0.77, 0.42, -0.52)),
             ],
             "cyclist": [

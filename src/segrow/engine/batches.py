@@ -46,6 +46,7 @@ class Batches:
             torch.from_numpy(np.stack([crop.image for crop in crops])).permute(0, 3, 1, 2),
             torch.from_numpy(np.stack(rows, dtype=np.int64)),
             (1, *(source.companion_weight() for source in self._sources)),
+            self._settings.balance,
         )
 
     def _views(self, draw: int) -> list[Sample]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, create_model
+from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_validator
 
 from segrow.data.names import find_classes
 from segrow.methods import Method, all_components, find_method
@@ -33,10 +33,13 @@ class TrainingSettings(Settings):
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     jitter: float = Field(0.3, ge=0, lt=1)
     """How far brightness and contrast vary."""
+    balance: float = Field(0, ge=0, le=1)
+    """Weights each class's pixels by its share of the batch to the power of minus this."""
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     learning_rate: PositiveFloat
-    backbone_rate: float = Field(0.5, ge=0)
+    backbone_rate: float = Field(0.1, ge=0)
     """The backbone's learning rate, as a share of `learning_rate`."""
+    classifier_rate: PositiveFloat = 10
     weight_decay: float = Field(1e-4, ge=0)
     warmup: float = Field(0.05, ge=0, lt=1)
     """The share of the iterations over which the learning rate rises."""
@@ -44,6 +47,13 @@ class TrainingSettings(Settings):
     device: str = "auto"
     devices: Literal[1] = 1
     precision: Precision = "auto"
+
+    @field_validator("scales")
+    @classmethod
+    def _ordered(cls, scales: tuple[float, float]) -> tuple[float, float]:
+        if scales[0] > scales[1]:
+            raise ValueError("the smaller scale comes first")
+        return scales
 
 
 @dataclass(frozen=True)
@@ -100,5 +110,7 @@ class StepConfig:
 
     def as_json(self) -> Tree:
         """All that decides the step's result, apart from the network's own settings."""
-        sections = {name: section.model_dump(mode="json") for name, section in self.sections.items()}
+        sections = {
+            name: section.model_dump(mode="json") for name, section in self.sections.items()
+        }
         return self.training.model_dump(mode="json", exclude={"device", "devices"}) | sections

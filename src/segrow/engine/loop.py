@@ -50,8 +50,9 @@ def fit(
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
     make_batch = Batches(step, samples, components, settings)
     batches = read_ahead(make_batch, range(settings.iterations), threads)
-    title, status = f"Step {step.number}, {config.method_name}", ""
-    for done, loaded in enumerate(track(batches, settings.iterations, title, lambda: status), 1):
+    title = f"Step {step.number}, {config.method_name}"
+    shown: dict[str, float] = {}
+    for done, loaded in enumerate(track(batches, settings.iterations, title, shown), 1):
         batch = replace(loaded, images=loaded.images.to(device), rows=loaded.rows.to(device))
         with autocast(settings.precision, device):
             forward = Forward(student(batch.images), partial(_run_teacher, step, batch.images))
@@ -64,7 +65,7 @@ def fit(
         schedule.step()
         # Reading the loss makes a GPU wait, so it is not read every time.
         if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == settings.iterations:
-            status = f"loss {_finite(loss.item(), done):.3f}"
+            shown["loss"] = _finite(loss.item(), done)
     network.eval()
 
 
@@ -76,11 +77,14 @@ def rate_factor(settings: TrainingSettings, iteration: int) -> float:
 
 
 def _optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
-    backbone = set(network.backbone.parameters())
-    rate = settings.learning_rate
+    shares = {
+        network.backbone: settings.backbone_rate,
+        network.classifier: settings.classifier_rate,
+    }
     groups: list[dict[str, Any]] = [
-        {"params": [p for p in network.parameters() if p not in backbone], "lr": rate},
-        {"params": list(network.backbone.parameters()), "lr": rate * settings.backbone_rate},
+        {"params": parameters, "lr": settings.learning_rate * shares.get(part, 1)}
+        for part in network.children()
+        if (parameters := list(part.parameters()))
     ]
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from segrow.engine.devices import find_device
@@ -53,7 +53,7 @@ class Manifest(BaseModel):
     network: dict[str, Any]
     background: bool
     classes: list[LearnedClass]
-    steps: list[StepRecord]
+    steps: list[StepRecord] = Field(min_length=1)
     holds_pixels: bool
     sha256: dict[str, str]
 

@@ -41,7 +41,7 @@ def all_components() -> dict[str, type[Component]]:
 
 
 def find_method(name: str, family: str) -> Method:
-    """Look up `a`, or compose `a+b`: all their components, under plain cross-entropy if either is."""
+    """Look up `a`, or compose `a+b`: all components, under plain cross-entropy if either is."""
     parts = []
     for part in name.split("+"):
         if part not in METHODS:

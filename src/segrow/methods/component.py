@@ -44,6 +44,8 @@ class Batch:
     """(B, H, W): each pixel's classifier row, 0 if unlabelled, or IGNORED_ROW."""
     weights: tuple[float, ...]
     """The weight in the supervised loss of each equal part of the batch."""
+    balance: float = 0
+    """A pixel's weight in that loss falls with its class's share of the part, to this power."""
 
 
 class Forward:

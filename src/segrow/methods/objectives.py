@@ -10,6 +10,8 @@ from segrow.methods.component import IGNORED_ROW, Batch, Step
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
 
+RAREST_SHARE = 0.002
+
 Objective = Callable[[Step, Batch, PixelOutput], Tensor]
 
 
@@ -32,8 +34,21 @@ def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
 
 def _weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:
     costs = functional.nll_loss(log_p, batch.rows, ignore_index=IGNORED_ROW, reduction="none")
-    parts = len(batch.weights)
-    # A part with no target at all has a loss of 0, not 0 / 0.
-    counts = (batch.rows != IGNORED_ROW).view(parts, -1).sum(dim=1).clamp(min=1)
-    means = costs.view(parts, -1).sum(dim=1) / counts
-    return torch.stack([w * mean for w, mean in zip(batch.weights, means, strict=True)]).sum()
+    parts = zip(
+        batch.weights, *(t.chunk(len(batch.weights)) for t in (costs, batch.rows)), strict=True
+    )
+    terms = []
+    for weight, part_costs, rows in parts:
+        pixel_weights = _pixel_weights(rows, log_p.shape[1], batch.balance)
+        # A part with no target at all has a loss of 0, not 0 / 0.
+        terms.append(weight * (part_costs * pixel_weights).sum() / pixel_weights.sum().clamp(min=1))
+    return torch.stack(terms).sum()
+
+
+def _pixel_weights(rows: Tensor, row_count: int, balance: float) -> Tensor:
+    """0 where ignored, and elsewhere at least 1: the rarer the class in `rows`, the more."""
+    shifted = rows - IGNORED_ROW
+    counts = torch.histc(shifted.float(), row_count + 1, min=0, max=row_count + 1)
+    weights = (counts / rows.numel()).clamp(min=RAREST_SHARE) ** -balance
+    weights[0] = 0
+    return weights.take(shifted)

@@ -27,7 +27,7 @@ class Architecture:
 
 ARCHITECTURES = {
     f"deeplabv3-r{depth}": Architecture(
-        DeepLabV3, DeepLabSettings, {"backbone": f"resnet{depth}.a1_in1k"}, "saf+mib"
+        DeepLabV3, DeepLabSettings, {"backbone": f"resnet{depth}.tv_in1k"}, "saf+mib"
     )
     for depth in (18, 50, 101)
 }

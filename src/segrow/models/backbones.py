@@ -18,7 +18,12 @@ class Backbone(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, settings: NetworkSettings, stages: tuple[int, ...], *, pretrained: bool, **options: Any
+        self,
+        settings: NetworkSettings,
+        stages: tuple[int, ...],
+        *,
+        pretrained: bool,
+        **options: Any,
     ) -> None:
         super().__init__()
         # timm reads "hf-hub:" and "local-dir:" names as places, which a model folder must not name.

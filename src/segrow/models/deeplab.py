@@ -18,7 +18,7 @@ class DeepLabSettings(NetworkSettings):
 
     decoder: bool = True
     """Refine the output at stride 4, as DeepLabV3+ does."""
-    output_stride: Literal[8, 16, 32] = 16
+    output_stride: Literal[8, 16, 32] = 32
     width: int = Field(128, ge=8, le=2048)
 
 
@@ -32,7 +32,7 @@ def conv_block(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) ->
 
 
 class AtrousPyramid(nn.Module):
-    """Context at three dilations and from the whole image: (B, inputs, h, w) -> (B, width, h, w)."""
+    """Context from three dilations and the whole image: (B, inputs, h, w) -> (B, width, h, w)."""
 
     def __init__(self, inputs: int, width: int, rates: Sequence[int]) -> None:
         super().__init__()
@@ -50,19 +50,15 @@ class AtrousPyramid(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Joins the context with stride-4 features, which carry the edges."""
+    """Upsamples the context and joins it with finer features, which carry the edges."""
 
-    def __init__(self, fine_channels: int, width: int, outputs: int) -> None:
+    def __init__(self, context_channels: int, fine_channels: int, width: int) -> None:
         super().__init__()
-        self.skip = conv_block(fine_channels, outputs // 2)
-        self.narrow = conv_block(width, outputs)
-        self.fuse = nn.Sequential(
-            conv_block(outputs + outputs // 2, outputs, 3), conv_block(outputs, outputs, 3)
-        )
+        self.skip = conv_block(fine_channels, width // 2)
+        self.fuse = conv_block(context_channels + width // 2, width, 3)
 
     def forward(self, context: Tensor, fine: Tensor) -> Tensor:
-        coarse = resize(self.narrow(context), fine.shape[-2:])
-        fused: Tensor = self.fuse(_concatenate([coarse, self.skip(fine)]))
+        fused: Tensor = self.fuse(_concatenate([resize(context, fine.shape[-2:]), self.skip(fine)]))
         return fused
 
 
@@ -72,19 +68,25 @@ class DeepLabV3(Network):
     def __init__(self, settings: DeepLabSettings, class_count: int, *, pretrained: bool) -> None:
         super().__init__(settings)
         self.stride, width = settings.output_stride, settings.width
-        self.backbone = Backbone(settings, (1, 4), pretrained=pretrained, output_stride=self.stride)
-        fine_channels, deep_channels = self.backbone.channels
+        # Stage k has stride 2 ** (k + 1). The decoder visits each one finer than the context.
+        skips = [k for k in (1, 2, 3) if settings.decoder and 2 ** (k + 1) < self.stride]
+        self.backbone = Backbone(
+            settings, (*skips, 4), pretrained=pretrained, output_stride=self.stride
+        )
+        *fine_channels, deep_channels = self.backbone.channels
         rates = [rate * 16 // self.stride for rate in (6, 12, 18)]
         self.pyramid = AtrousPyramid(deep_channels, width, rates)
-        self.decoder = Decoder(fine_channels, width, width // 2) if settings.decoder else None
-        self.refine = nn.Identity() if settings.decoder else conv_block(width, width, 3)
-        self.classifier = GrowingClassifier(width // 2 if settings.decoder else width, class_count)
+        widths = [width, *(width // 2 if stage == 1 else width for stage in reversed(skips))]
+        self.decoders = nn.ModuleList(map(Decoder, widths, reversed(fine_channels), widths[1:]))
+        self.refine = nn.Identity() if skips else conv_block(width, width, 3)
+        self.classifier = GrowingClassifier(widths[-1], class_count)
 
     def forward(self, images: Tensor) -> PixelOutput:
-        fine, deep = self.backbone(images)
-        context = self.pyramid(deep)
-        features = self.decoder(context, fine) if self.decoder else self.refine(context)
-        return PixelOutput(self.classifier(features))
+        *fine_maps, deep = self.backbone(images)
+        features = self.pyramid(deep)
+        for decoder, fine in zip(self.decoders, reversed(fine_maps), strict=True):
+            features = decoder(features, fine)
+        return PixelOutput(self.classifier(self.refine(features)))
 
     def grow(self, count: int) -> None:
         self.classifier.grow(count)

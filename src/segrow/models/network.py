@@ -37,6 +37,7 @@ class Network(nn.Module, ABC):
 
     family: ClassVar[str]
     backbone: nn.Module
+    classifier: nn.Module
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()

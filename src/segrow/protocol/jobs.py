@@ -76,7 +76,9 @@ def plan_jobs(
     for number, planned in enumerate(plan, 1):
         if not planned.images:
             classes = listed(planned.classes)
-            raise SegrowError(f"The protocol leaves no training image for step {number}: {classes}.")
+            raise SegrowError(
+                f"The protocol leaves no training image for step {number}: {classes}."
+            )
     sized = [
         (later if index else first).sized_for([census[image].size for image in planned.images])
         for index, planned in enumerate(plan)
@@ -84,7 +86,9 @@ def plan_jobs(
     if first.method_name == JOINT:
         iterations = sum(config.training.iterations or 0 for config in sized)
         classes_of_all = tuple(name for planned in plan for name in planned.classes)
-        images = sorted({image for planned in plan for image in planned.images})
+        images = [
+            i for i, entry in enumerate(census) if not entry.classes.isdisjoint(classes_of_all)
+        ]
         plan = [PlannedStep(classes_of_all, tuple(images))]
         sized = [sized[0].with_training(iterations=iterations)]
 

@@ -16,9 +16,9 @@ from segrow.files import PathLike, check_output, read_json, write_json
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
 from segrow.protocol.jobs import Job, digest, last_record, plan_jobs, resolve_configs
-from segrow.recipes import Scenario, find_recipe
+from segrow.recipes import find_recipe
 from segrow.scenario import group_classes, plan_steps
-from segrow.settings import Tree, merge, split_names, validate
+from segrow.settings import Tree, merge, split_names
 
 RESULTS = "results.json"
 FORMAT_VERSION = 1
@@ -42,9 +42,7 @@ def bench(
     """
     run, chosen, given = Path(out).expanduser(), find_recipe(recipe), merge(settings)
     check_output(run, overwrite=overwrite, ours=any(run.glob(f"*/step-1/{MANIFEST}")))
-    scenario = validate(
-        Scenario, merge(dict(chosen), {"scenario": given.pop("scenario", {})})["scenario"]
-    )
+    scenario = chosen.scenario_with(given.pop("scenario", {}))
     configs = {name: resolve_configs(chosen, given, name) for name in split_names(methods)}
     if not configs:
         raise SegrowError("Name at least one method.")

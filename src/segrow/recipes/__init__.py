@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from segrow.data.names import name_key
-from segrow.errors import unknown
+from segrow.errors import SegrowError, unknown
 from segrow.files import PathLike, existing
 from segrow.models import DEFAULT_ARCHITECTURE
 from segrow.scenario import Protocol
@@ -47,6 +47,11 @@ class Recipe(Settings):
     model: str = DEFAULT_ARCHITECTURE
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By pattern of model names. In each, `first` and `later` hold settings for those steps."""
+
+    def scenario_with(self, changes: object) -> Scenario:
+        if not isinstance(changes, Mapping):
+            raise SegrowError("'scenario' is a section. Write scenario.protocol=disjoint, for one.")
+        return validate(Scenario, merge(self.scenario, changes))
 
     def settings_for(self, model: str) -> Tree:
         return merge(*(tree for key, tree in self.settings.items() if fnmatchcase(model, key)))

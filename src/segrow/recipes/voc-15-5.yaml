@@ -12,6 +12,7 @@ settings:
     jitter: 0
     optimizer: nesterov
     backbone_rate: 1
+    classifier_rate: 1
     weight_decay: 0.0001
     warmup: 0
     freeze_batch_norm: false

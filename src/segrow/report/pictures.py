@@ -1,7 +1,8 @@
 """Class colours, overlays and legends."""
 
-import colorsys
 from collections.abc import Sequence
+from functools import cache
+from itertools import product
 from typing import Any
 
 import cv2
@@ -12,18 +13,33 @@ from PIL import Image, ImageDraw, ImageFont
 from segrow.data.images import Colour, Pixels
 from segrow.data.names import BACKGROUND
 
-GOLDEN_TURN = 0.381966
+MOST_COLOURS = 200
 TINT = 0.55
 LEGEND_LINE = 22
 
 
 def class_colours(classes: Sequence[str]) -> list[Colour]:
     """Colours by position, so that a class keeps its colour while the model grows."""
+    colours = _distinct_colours(min(len(classes), MOST_COLOURS))
+    return [
+        (0, 0, 0) if name == BACKGROUND else colours[index % MOST_COLOURS]
+        for index, name in enumerate(classes)
+    ]
+
+
+@cache
+def _distinct_colours(count: int) -> list[Colour]:
+    """Each next colour is the one that looks least like black, grey and those before it."""
+    grid = np.array([*product(range(0, 256, 51), repeat=3)], np.uint8)
+    looks = cv2.cvtColor(grid[None], cv2.COLOR_RGB2Lab)[0].astype(float)
+    greys = looks[np.ptp(grid, axis=1) == 0]
+    distance = np.linalg.norm(looks[:, None] - greys, axis=2).min(axis=1)
     colours = []
-    for index, name in enumerate(classes):
-        hue, value = (0.58 + index * GOLDEN_TURN) % 1, (1, 0.7, 0.9)[index // 5 % 3]
-        red, green, blue = (round(255 * c) for c in colorsys.hsv_to_rgb(hue, 0.85, value))
-        colours.append((0, 0, 0) if name == BACKGROUND else (red, green, blue))
+    for _ in range(count):
+        farthest = distance.argmax()
+        red, green, blue = grid[farthest].tolist()
+        colours.append((red, green, blue))
+        distance = np.minimum(distance, np.linalg.norm(looks - looks[farthest], axis=1))
     return colours
 
 

@@ -42,6 +42,8 @@ def as_text(table: Table) -> str:
     lines = []
     for name, *figures in (table[0], rule, *table[1:]):
         cells = [name + " " * (widths[0] - cell_len(name))]
-        cells += [" " * (w - cell_len(cell)) + cell for w, cell in zip(widths[1:], figures, strict=True)]
+        cells += [
+            " " * (w - cell_len(cell)) + cell for w, cell in zip(widths[1:], figures, strict=True)
+        ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

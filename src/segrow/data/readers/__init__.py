@@ -45,7 +45,12 @@ def find_splits(path: PathLike) -> Splits:
     )
 
 
-def open_split(path: PathLike, split: str | None, defaults: tuple[str, ...], advice: str = "Choose one with --split.") -> Dataset:
+def open_split(
+    path: PathLike,
+    split: str | None,
+    defaults: tuple[str, ...],
+    advice: str = "Choose one with --split.",
+) -> Dataset:
     """Open `split`, or else the first of `defaults` that the data set has."""
     splits = find_splits(path)
     if split is not None and split not in splits:

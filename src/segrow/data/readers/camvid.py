@@ -5,7 +5,19 @@ from pathlib import Path
 
 from segrow.data.readers.pairs import MaskCode, Opener
 
-CLASSES = "sky building pole road pavement tree sign fence car pedestrian bicyclist".split()
+CLASSES = [
+    "sky",
+    "building",
+    "pole",
+    "road",
+    "pavement",
+    "tree",
+    "sign",
+    "fence",
+    "car",
+    "pedestrian",
+    "bicyclist",
+]
 CODE = MaskCode({**dict(enumerate(CLASSES)), len(CLASSES): None, 255: None})
 
 

@@ -1,5 +1,6 @@
 """images/, masks/ and classes.txt, with or without split folders under the first two."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def find_splits(root: Path) -> dict[str, Opener]:
 
 def read_classes(path: Path) -> list[str]:
     """One name a line. A line's number, from 0, is the class's value in the masks."""
-    names = respell(read_text(path).rstrip().splitlines())
+    names = [line.strip() for line in read_text(path).rstrip().splitlines()]
     if not names:
         raise SegrowError(f"{path} is empty. Write one class name a line.")
     if "" in names:
@@ -42,7 +43,13 @@ def read_classes(path: Path) -> list[str]:
         )
     if len(names) > MOST_CLASSES:
         raise SegrowError(f"{path} lists {len(names)} classes. The limit is {MOST_CLASSES}.")
-    return names
+    if len(names) == 1 and re.search("[,;\t]", names[0]):
+        raise SegrowError(f"{path} has all its classes on one line. Write one name a line.")
+    if all(re.fullmatch(r"\d+[\s,;:]+\D.*|.*[,;:\t]\s*\d+", name) for name in names[1:] or names):
+        raise SegrowError(
+            f"{path} has numbered lines. Write the names alone: a line's position is its value."
+        )
+    return respell(names)
 
 
 def _mask_code(names: list[str], masks: Path) -> MaskCode:

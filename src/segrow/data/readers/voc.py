@@ -9,10 +9,29 @@ from segrow.data.sample import by_position
 from segrow.errors import SegrowError
 from segrow.files import read_text, visible_entries
 
-CLASSES = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
-    "motorbike person pottedplant sheep sofa train tvmonitor"
-).split()
+CLASSES = [
+    "background",
+    "aeroplane",
+    "bicycle",
+    "bird",
+    "boat",
+    "bottle",
+    "bus",
+    "car",
+    "cat",
+    "chair",
+    "cow",
+    "diningtable",
+    "dog",
+    "horse",
+    "motorbike",
+    "person",
+    "pottedplant",
+    "sheep",
+    "sofa",
+    "train",
+    "tvmonitor",
+]
 CODE = MaskCode(by_position(CLASSES))
 LIST_FOLDERS = ("ImageSets/Segmentation", "splits")
 

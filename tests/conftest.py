@@ -1,0 +1,52 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+from helpers import QUICK, TINY_NETWORK, scenes
+
+import segrow
+from segrow.cli import main
+from segrow.data.streets import CLASSES, OBJECTS, write_plain
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory):
+    """Every class is labelled. Six training images show cyclists, and the other six cones."""
+    root = tmp_path_factory.mktemp("streets")
+    training = scenes(6, ["car", "cyclist"]) + scenes(6, ["car", "cone"], seed=1)
+    write_plain(root, "train", training, CLASSES)
+    write_plain(root, "val", scenes(4, OBJECTS, seed=2), CLASSES)
+    return root
+
+
+@pytest.fixture(scope="session")
+def cones(tmp_path_factory):
+    root = tmp_path_factory.mktemp("cones")
+    write_plain(root, "", scenes(5, ["car", "cone"], seed=3), ["background", "cone"])
+    return root
+
+
+@pytest.fixture(scope="session")
+def model(streets):
+    """Knows all but cones, well enough that its predictions vary."""
+    settings = QUICK | {"iterations": 40, "learning_rate": 0.01}
+    return segrow.train(streets, classes=CLASSES[:-1], network=TINY_NETWORK, **settings)
+
+
+@pytest.fixture(scope="session")
+def model_folder(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "streets"
+    model.save(folder)
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["segrow", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run

@@ -1,0 +1,71 @@
+"""Small data and settings that the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from segrow.data.sample import IGNORE, UNLABELLED, Labels, Sample, Segment
+from segrow.data.streets import street_scene
+
+TINY_NETWORK = {"backbone": "test_resnet", "pretrained": False, "width": 16}
+QUICK = {"iterations": 2, "batch_size": 2, "crop": 64}
+QUICK_OPTIONS = ["--iterations", "2", "--batch-size", "2", "--crop", "64"]
+TINY_OPTIONS = [part for k, v in TINY_NETWORK.items() for part in ("--set", f"network.{k}={v}")]
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def real_data(name):
+    if not (SHARED_DATA / name).is_dir():
+        pytest.skip(f"{name} is not beside the checkout")
+    return SHARED_DATA / name
+
+
+def scenes(count, objects, seed=0):
+    rng = np.random.default_rng(seed)
+    return [street_scene(rng, objects, (96, 64)) for _ in range(count)]
+
+
+def drawn(*rows, shade=0, labelled=None):
+    """A sample from text: a letter is a class, "." is unlabelled and "#" is ignore.
+
+    The red channel counts pixels from `shade`, so that each one can be followed.
+    """
+    cells = np.array([list(row) for row in rows])
+    names = sorted(set(cells.ravel().tolist()) - set(".#"))
+    codes = {".": UNLABELLED, "#": IGNORE} | {name: i for i, name in enumerate(names)}
+    ids = np.vectorize(codes.get)(cells).astype(np.int16)
+    image = np.full((*ids.shape, 3), 200, np.uint8)
+    image[..., 0] = shade + np.arange(ids.size).reshape(ids.shape)
+    labels = Labels(ids, tuple(map(Segment, names)), frozenset(labelled or names))
+    return Sample("drawn", image, labels)
+
+
+def names_of(labels):
+    """Each pixel's class name, "." or "#"."""
+    return np.array([*(segment.name for segment in labels.segments), "#", "."])[labels.ids]
+
+
+def as_text(labels):
+    return ["".join(row) for row in names_of(labels)]
+
+
+def save(path, array, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = array if isinstance(array, Image.Image) else Image.fromarray(np.asarray(array))
+    image.save(path, **options)
+
+
+def photo(height, width, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def same_weights(first, second):
+    ours, theirs = (model._state.segmenter.network.state_dict() for model in (first, second))
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[k], theirs[k]) for k in ours)
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -1,0 +1,56 @@
+"""Writers of small trees in the official layouts, from maps of train ids (255 is void)."""
+
+import numpy as np
+from helpers import photo, save
+from PIL import Image
+
+CITYSCAPES_LABEL_IDS = [7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33]
+
+
+def cityscapes(root, split, masks):
+    table = np.full(256, 4, np.uint8)
+    table[:19] = CITYSCAPES_LABEL_IDS
+    for index, mask in enumerate(masks):
+        city = ("aachen", "bonn")[2 * index >= len(masks)]
+        stem = f"{split}/{city}/{city}_{index:06}_000019"
+        save(root / f"leftImg8bit/{stem}_leftImg8bit.png", photo(*mask.shape, index))
+        save(root / f"gtFine/{stem}_gtFine_labelIds.png", table[mask])
+        save(root / f"gtFine/{stem}_gtFine_color.png", photo(*mask.shape))
+
+
+def bdd100k(root, split, masks):
+    for index, mask in enumerate(masks):
+        save(root / f"images/10k/{split}/{index:08}-0.jpg", photo(*mask.shape, index))
+        save(root / f"labels/sem_seg/masks/{split}/{index:08}-0.png", mask)
+
+
+def old_bdd100k(root, split, masks):
+    for index, mask in enumerate(masks):
+        save(root / f"seg/images/{split}/{index:08}-0.jpg", photo(*mask.shape, index))
+        save(root / f"seg/labels/{split}/{index:08}-0_train_id.png", mask)
+
+
+def camvid(root, split, masks):
+    for index, mask in enumerate(masks):
+        save(root / f"{split}/{index:04}.png", photo(*mask.shape, index))
+        save(root / f"{split}annot/{index:04}.png", np.minimum(mask, 11))
+
+
+def voc(root, split, masks):
+    root = root / "VOCdevkit" / "VOC2012"
+    stems = [f"{split}_{index:06}" for index in range(len(masks))]
+    for index, (stem, mask) in enumerate(zip(stems, masks, strict=True)):
+        indexed = Image.fromarray(mask)
+        indexed.putpalette(photo(256, 1).tobytes())
+        save(root / f"JPEGImages/{stem}.jpg", photo(*mask.shape, index))
+        save(root / f"SegmentationClass/{stem}.png", indexed)
+    (root / "ImageSets/Segmentation").mkdir(parents=True, exist_ok=True)
+    (root / f"ImageSets/Segmentation/{split}.txt").write_text("\n".join(stems))
+
+
+def one_class_each(class_count, size=64):
+    """Two masks a class, showing it on class 0 with a void corner."""
+    masks = np.zeros((2 * class_count, size, size), np.uint8)
+    masks[:, 8:32, 8:32] = np.arange(2 * class_count)[:, None, None] // 2
+    masks[:, :4, :4] = 255
+    return masks

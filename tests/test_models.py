@@ -1,0 +1,39 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+from helpers import QUICK, TINY_NETWORK
+
+import segrow
+from segrow.engine.config import StepConfig
+from segrow.models import ARCHITECTURES, pixel_head
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(("decoder", "stride"), [(True, 4), (False, 16)])
+def test_every_network_grows_and_labels_any_size(name, decoder, stride):
+    settings = {"model": name, "network": {"decoder": decoder, "output_stride": 16}}
+    config = StepConfig.resolve(settings, first=True)
+    network = config.architecture.build(config.network, 3, pretrained=False).eval()
+    network.grow(2)
+    images = torch.randint(0, 256, (2, 3, 64, 96), dtype=torch.uint8)
+    assert network(images).logits.shape == (2, 6, 64 // stride, 96 // stride)
+    assert network.label(images[0, :, :37, :5], (111, 15), [1, 4]).shape == (111, 15)
+
+
+def test_labelling_a_few_rows_at_a_time_gives_the_same_map(monkeypatch):
+    logits = torch.randn(7, 5, 6, generator=torch.Generator().manual_seed(0))
+    expected = pixel_head.resize(logits[None], (20, 24))[0].argmax(dim=0)
+    monkeypatch.setattr(pixel_head, "MOST_UPSAMPLED_LOGITS", 2 * 20 * 24)
+    assert torch.equal(pixel_head.best_rows(logits, (20, 24)), expected)
+
+
+def test_backbone_weights_come_from_a_local_file(streets, tmp_path):
+    weights, file = timm.create_model("test_resnet").state_dict(), tmp_path / "backbone.safetensors"
+    safetensors.torch.save_file(weights, file)
+    network = TINY_NETWORK | {"pretrained": True, "weights": str(file)}
+    model = segrow.train(streets, network=network, backbone_rate=0, **QUICK)
+    stages = model._state.segmenter.network.backbone.stages
+    assert torch.equal(stages.layer1[0].conv1.weight, weights["layer1.0.conv1.weight"])
+    model.save(tmp_path / "model")
+    assert str(tmp_path) not in (tmp_path / "model" / "manifest.json").read_text()
