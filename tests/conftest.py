@@ -9,6 +9,13 @@ from segrow.cli import main
 from segrow.data.streets import CLASSES, OBJECTS, write_plain
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_feature_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEGROW_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def streets(tmp_path_factory):
     """Every class is labelled. Six training images show cyclists, and the other six cones."""

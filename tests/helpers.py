@@ -1,6 +1,7 @@
 """Small data and settings that the tests share."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,23 @@ from PIL import Image
 
 from segrow.data.sample import IGNORE, UNLABELLED, Labels, Sample, Segment
 from segrow.data.streets import street_scene
+from segrow.methods.component import Batch
+from segrow.models.network import PixelOutput
 
 TINY_NETWORK = {"backbone": "test_resnet", "pretrained": False, "width": 16}
+TINY_QUERY_NETWORK = {
+    "backbone": "test_resnet",
+    "pretrained": False,
+    "queries": 8,
+    "width": 64,
+    "mask_width": 64,
+    "heads": 4,
+    "encoder_layers": 1,
+    "encoder_feedforward": 40,
+    "decoder_layers": 2,
+    "decoder_feedforward": 48,
+    "points": 256,
+}
 QUICK = {"iterations": 2, "batch_size": 2, "crop": 64}
 QUICK_OPTIONS = ["--iterations", "2", "--batch-size", "2", "--crop", "64"]
 TINY_OPTIONS = [part for k, v in TINY_NETWORK.items() for part in ("--set", f"network.{k}={v}")]
@@ -69,3 +85,14 @@ def same_weights(first, second):
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def pixel_batch(rows, weights=(1,), balance=0):
+    """A batch whose pixels have these classifier rows: 0 is unlabelled and -1 ignore."""
+    rows = torch.tensor(rows)
+    table = torch.arange(1, 4).expand(len(rows), -1)
+    return Batch(None, rows - 1, table, None, weights, balance)
+
+
+def outputs(logits):
+    return SimpleNamespace(student=PixelOutput(logits))

@@ -5,6 +5,13 @@ from helpers import photo, save
 from PIL import Image
 
 CITYSCAPES_LABEL_IDS = [7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33]
+ADE20K_THINGS = [
+    8, 9, 11, 13, 15, 16, 19, 20, 21, 23, 24, 25, 28, 31, 32, 33, 34, 36, 37, 38, 39, 40, 42, 43,
+    44, 45, 46, 48, 50, 51, 54, 56, 57, 58, 59, 63, 65, 66, 67, 68, 70, 71, 72, 73, 74, 75, 76, 77,
+    79, 81, 82, 83, 84, 86, 87, 88, 89, 90, 91, 93, 94, 96, 98, 99, 103, 104, 105, 108, 109, 111,
+    112, 113, 116, 117, 119, 120, 121, 122, 124, 125, 126, 127, 128, 130, 131, 133, 134, 135, 136,
+    137, 138, 139, 140, 143, 144, 145, 147, 148, 149, 150,
+]  # fmt: skip
 
 
 def cityscapes(root, split, masks):
@@ -44,6 +51,7 @@ def voc(root, split, masks):
         indexed.putpalette(photo(256, 1).tobytes())
         save(root / f"JPEGImages/{stem}.jpg", photo(*mask.shape, index))
         save(root / f"SegmentationClass/{stem}.png", indexed)
+        save(root / f"SegmentationObject/{stem}.png", indexed)
     (root / "ImageSets/Segmentation").mkdir(parents=True, exist_ok=True)
     (root / f"ImageSets/Segmentation/{split}.txt").write_text("\n".join(stems))
 
@@ -54,3 +62,17 @@ def one_class_each(class_count, size=64):
     masks[:, 8:32, 8:32] = np.arange(2 * class_count)[:, None, None] // 2
     masks[:, :4, :4] = 255
     return masks
+
+
+def ade20k(root, split, masks):
+    """Values run from 0 to 149 here. Each thing's pixels are one instance."""
+    root, folder = root / "ADEChallengeData2016", {"train": "training", "val": "validation"}[split]
+    red = np.zeros(256, np.uint8)
+    red[ADE20K_THINGS] = np.arange(1, 101)
+    for index, mask in enumerate(masks):
+        stem, values = f"{folder}/ADE_{split}_{index + 1:08}", mask + np.uint8(1)
+        save(root / f"images/{stem}.jpg", photo(*mask.shape, index))
+        save(root / f"annotations/{stem}.png", values)
+        save(root / f"annotations_instance/{stem}.png", np.dstack([red[values]] * 2 + [0 * mask]))
+    rows = [f"{i}\t0.01\t10\t1\tclass {i}, synonym" for i in range(1, 151)]
+    (root / "objectInfo150.txt").write_text("\n".join(["Idx\tRatio\tTrain\tVal\tName", *rows]))

@@ -10,10 +10,11 @@ from PIL import Image
 
 import segrow
 from segrow.data.streets import CLASSES
-from segrow.methods import METHODS
+from segrow.methods import PER_PIXEL_METHODS
+from segrow.methods.saf import Saf, SafSettings
 from segrow.protocol import run
 
-ALL_METHODS = [*(name for name in METHODS if name != "joint"), "saf+mib"]
+ALL_METHODS = [*(name for name in PER_PIXEL_METHODS if name != "joint"), "saf+mib"]
 SCENARIO = {"protocol": "saf", "classes": CLASSES, "steps": [7, 1], "exclusive": ["cyclist"]}
 
 
@@ -90,8 +91,6 @@ def test_learn_needs_only_the_model_folder_and_the_new_data(model, model_folder,
 
 
 def test_a_saved_memory_holds_the_foreground_pixels_and_no_others(model_folder, streets):
-    from segrow.methods.saf import Saf, SafSettings
-
     saf = Saf(SafSettings())
     saf.load_memory(segrow.load(model_folder)._state.memory["saf"])
     assert len(saf.stored) == 12

@@ -3,12 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from helpers import outputs, pixel_batch
 
 from segrow.methods import find_method
-from segrow.methods.component import Batch
 from segrow.methods.mib import unbiased_distillation
 from segrow.methods.objectives import cross_entropy, unbiased_cross_entropy
-from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import GrowingClassifier
 
 
@@ -20,8 +19,8 @@ def logits(*probabilities):
 def test_an_unlabelled_pixel_may_be_any_old_class(row, probability):
     rows = {"background": 0, "old": 1, "new": 2}
     step = SimpleNamespace(classes=("new",), student=SimpleNamespace(rows=rows))
-    batch = Batch(None, torch.tensor([[[row]]]), (1,))
-    loss = unbiased_cross_entropy(step, batch, PixelOutput(logits(0.1, 0.6, 0.3)))
+    batch = pixel_batch([[[row]]])
+    loss = unbiased_cross_entropy(step, batch, outputs(logits(0.1, 0.6, 0.3)))
     assert loss.item() == pytest.approx(-math.log(probability))
 
 

@@ -9,9 +9,9 @@ from segrow.engine.config import StepConfig
 from segrow.models import ARCHITECTURES, pixel_head
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "deeplab" in name])
 @pytest.mark.parametrize(("decoder", "stride"), [(True, 4), (False, 16)])
-def test_every_network_grows_and_labels_any_size(name, decoder, stride):
+def test_every_deeplab_grows_and_labels_any_size(name, decoder, stride):
     settings = {"model": name, "network": {"decoder": decoder, "output_stride": 16}}
     config = StepConfig.resolve(settings, first=True)
     network = config.architecture.build(config.network, 3, pretrained=False).eval()

@@ -7,16 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import as_text, drawn, photo, scenes
+from helpers import as_text, drawn, outputs, photo, pixel_batch, scenes
 
 from segrow.data.sample import IGNORE
-from segrow.methods.component import Batch, Step
+from segrow.methods.component import Step
 from segrow.methods.image_memory import StoredImage, shares
 from segrow.methods.objectives import cross_entropy
 from segrow.methods.pseudo import pseudo_labelled
 from segrow.methods.saf import Saf, SafSettings, centroid, cut_out, mix
 from segrow.methods.scenery import survey
-from segrow.models.network import PixelOutput
 
 
 def step_of(samples, classes, number=1):
@@ -138,11 +137,17 @@ def test_eq_5_mixes_with_a_stored_sample(align, expected):
 
 def test_eq_6_13_and_14_add_the_two_cross_entropies():
     probabilities = torch.tensor([[[0.5, 0.75], [0.5, 0.25]], [[0.9, 0.2], [0.1, 0.8]]])
-    output = PixelOutput(probabilities.log()[:, :, None])
-    rows = torch.tensor([[[0, 1]], [[1, -1]]])
-    loss = cross_entropy(None, Batch(None, rows, (1, 0.3)), output)
+    forward = outputs(probabilities.log()[:, :, None])
+    loss = cross_entropy(None, pixel_batch([[[0, 1]], [[1, -1]]], (1, 0.3)), forward)
     assert loss.item() == pytest.approx((math.log(2) + math.log(4)) / 2 + 0.3 * math.log(10))
-    assert cross_entropy(None, Batch(None, torch.full_like(rows, -1), (1, 1)), output) == 0
+    assert cross_entropy(None, pixel_batch([[[-1, -1]]] * 2, (1, 1)), forward) == 0
+
+
+def test_balance_weights_a_class_by_its_share():
+    forward = outputs(torch.tensor([[0.5] * 4 + [0.9], [0.5] * 4 + [0.1]]).log()[None, :, None])
+    loss = cross_entropy(None, pixel_batch([[[0, 0, 0, 0, 1]]], balance=0.5), forward)
+    # The lone pixel is four times as rare, so it weighs twice as much as each other one.
+    assert loss.item() == pytest.approx((4 * math.log(2) + 2 * math.log(10)) / 6)
 
 
 @pytest.mark.parametrize("quality", [None, 80])

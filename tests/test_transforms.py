@@ -5,7 +5,7 @@ import pytest
 from helpers import as_text, drawn, photo
 
 from segrow import Sample
-from segrow.data.transforms import Augmentation, shrink
+from segrow.data.transforms import Augmentation, working_size
 
 PLAIN = Augmentation(crop=3, scale=1, place=(0, 0), flip=False, gain=0, offset=0)
 
@@ -28,7 +28,15 @@ def test_image_and_labels_stay_aligned(seed):
     assert agree[inside].mean() > 0.98
 
 
-def test_shrinking_keeps_proportions_and_never_enlarges():
-    sample = Sample.from_mask(photo(100, 150), np.zeros((100, 150), int), ["a"])
-    assert shrink(sample, 40).labels.ids.shape == (40, 60)
-    assert shrink(sample, 400) is sample
+@pytest.mark.parametrize(
+    ("size", "short_side", "enlarge", "expected"),
+    [
+        ((100, 150), 40, False, (40, 60)),
+        ((100, 150), 400, False, (100, 150)),
+        ((100, 150), None, True, (100, 150)),
+        ((100, 150), 400, True, (400, 600)),
+        ((10, 80), 40, True, (20, 160)),
+    ],
+)
+def test_the_working_size_keeps_proportions(size, short_side, enlarge, expected):
+    assert working_size(photo(*size), short_side, enlarge) == expected

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from segrow.data.sample import Sample
     from segrow.errors import SegrowError
     from segrow.metrics.scores import Scores
-    from segrow.predictions import Prediction
+    from segrow.predictions.prediction import Prediction
     from segrow.protocol.run import bench
     from segrow.tour import demo
 
@@ -27,7 +27,7 @@ __all__ = [
 
 # Names are imported on first use, so that `segrow --help` does not wait for torch.
 _HOMES = {
-    "Prediction": "predictions",
+    "Prediction": "predictions.prediction",
     "Sample": "data.sample",
     "Scores": "metrics.scores",
     "SegrowError": "errors",

@@ -13,15 +13,17 @@ from segrow.data.dataset import Dataset
 from segrow.data.images import Source, read_image
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, find_splits, open_split
-from segrow.data.sample import Sample
+from segrow.data.sample import TASKS, Sample, Task
 from segrow.engine.config import StepConfig
-from segrow.engine.scoring import score, score_model
+from segrow.engine.scoring import score_model
 from segrow.engine.state import MANIFEST, ModelState, StepRecord, load_state, save_state
 from segrow.engine.step import run_step
-from segrow.errors import SegrowError, listed
+from segrow.errors import SegrowError, listed, unknown
 from segrow.files import PathLike, check_output, existing
 from segrow.metrics.scores import Scores
-from segrow.predictions import Prediction, PredictionFolder, name_images, write_predictions
+from segrow.predictions.prediction import Prediction
+from segrow.predictions.scoring import score_folder
+from segrow.predictions.writing import name_images, write_predictions
 from segrow.progress import log
 from segrow.settings import merge, split_names
 
@@ -40,6 +42,10 @@ class Model:
     def classes(self) -> list[str]:
         """The classes that it predicts. A mask's values are positions in this list."""
         return list(self._state.segmenter.predicted_classes)
+
+    @property
+    def task(self) -> Task:
+        return self._state.segmenter.task
 
     @property
     def steps(self) -> list[StepRecord]:
@@ -63,10 +69,16 @@ class Model:
         """A new model that also knows the classes that `data` labels. See `train` for the rest."""
         state = self._state
         network = state.segmenter.network.settings
-        fixed = {"model": state.architecture, "network": network.model_dump()}
+        fixed = {"model": state.architecture, "task": self.task, "network": network.model_dump()}
         config = StepConfig.resolve(merge(fixed, settings), first=False)
-        if (config.model, config.network) != (state.architecture, network):
-            raise SegrowError("The model and its network settings are fixed by the first step.")
+        if (config.model, config.training.task, config.network) != (
+            state.architecture,
+            self.task,
+            network,
+        ):
+            raise SegrowError(
+                "The model, its task and its network settings are fixed by the first step."
+            )
         return _add_step(state, data, classes, map, split, config)
 
     @overload
@@ -88,13 +100,21 @@ class Model:
         """Write masks and overlays for image files and folders. Returns how many images."""
         folder = Path(out).expanduser()
         files = name_images([paths] if isinstance(paths, str | os.PathLike) else paths, folder)
-        base = self._state.base_classes
-        write_predictions(self._predict_one, files, self.classes, base, folder, overwrite=overwrite)
+        write_predictions(self._state, files, folder, overwrite=overwrite)
         return len(files)
 
-    def evaluate(self, data: Data, *, map: Renames = None, split: str | None = None) -> Scores:
-        """Per-class IoU on the `val` split of `data`, or else `test`, or else all of it."""
-        return score_model(self._state, _open_for_scoring(data, split, map, self.classes))
+    def evaluate(
+        self, data: Data, *, map: Renames = None, split: str | None = None, task: str | None = None
+    ) -> Scores:
+        """Score on the `val` split of `data`, or else `test`, or else all of it.
+
+        A panoptic model gives PQ, or with `task` "semantic" mIoU.
+        """
+        chosen = _find_task(task) or self.task
+        if chosen == "panoptic" and self.task != chosen:
+            raise SegrowError("This model was trained for the semantic task, so it has no PQ.")
+        dataset = _open_for_scoring(data, split, map, self.classes).for_task(chosen)
+        return score_model(self._state, dataset, chosen)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         folder = Path(path).expanduser()
@@ -105,8 +125,7 @@ class Model:
         return f"<segrow.Model {self._state.architecture}: {listed(self.classes)}>"
 
     def _predict_one(self, source: Source) -> Prediction:
-        image = read_image(source)
-        return Prediction(image, self._state.segmenter.segment(image), self.classes)
+        return Prediction.of(self._state.segmenter, read_image(source))
 
 
 def train(
@@ -135,14 +154,19 @@ def evaluate(
     *,
     map: Renames = None,
     split: str | None = None,
+    task: str | None = None,
     device: str = "auto",
 ) -> Scores:
     """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
     if (existing(path) / MANIFEST).exists():
-        return load(path, device=device).evaluate(data, map=map, split=split)
-    folder = PredictionFolder(existing(path))
-    dataset = _open_for_scoring(data, split, map, folder.classes)
-    return score(folder.reader_for(dataset), folder.classes, folder.base_classes, dataset)
+        return load(path, device=device).evaluate(data, map=map, split=split, task=task)
+    return score_folder(existing(path), _open_for_scoring(data, split, map, ()), _find_task(task))
+
+
+def _find_task(name: str | None) -> Task | None:
+    if name is not None and name not in TASKS:
+        raise unknown("task", name, TASKS)
+    return next((task for task in TASKS if task == name), None)
 
 
 def _add_step(
@@ -154,7 +178,8 @@ def _add_step(
     config: StepConfig,
 ) -> Model:
     known = previous.segmenter.classes if previous else ()
-    dataset = _open(data, split, TRAINING_SPLITS).renamed(renames or {}, known)
+    task = config.training.task
+    dataset = _open(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
     config.check_classes([*known, *dataset.classes])
     wanted = dataset.classes
     if asked is not None:
@@ -172,13 +197,13 @@ def _add_step(
         log.warning("Not learned, since no pixel has their label: %s.", listed(absent))
     if not classes:
         raise SegrowError(f"There is no class to learn from {dataset.name}.")
-    if not previous and len(classes) == 1 and not dataset.has_background:
+    if not previous and task == "semantic" and len(classes) == 1 and not dataset.has_background:
         raise SegrowError(
             f"A model of {classes[0]} alone would predict it everywhere. "
             f"Ask for a background too: --classes background,{classes[0]}"
         )
 
-    held_out = _held_out(data, split, renames, [*known, *classes])
+    held_out = _held_out(data, split, renames, [*known, *classes], task)
     if held_out and dataset.has_background:
         held_out = held_out.with_background()
     sized = config.sized_for([entry.size for entry in census])
@@ -201,14 +226,14 @@ def _open_for_scoring(
 
 
 def _held_out(
-    data: Data, trained_on: str | None, renames: Renames, known: Sequence[str]
+    data: Data, trained_on: str | None, renames: Renames, known: Sequence[str], task: Task
 ) -> Dataset | None:
     """The split to score a step on, checked now so that a bad file cannot cost a finished run."""
     splits = find_splits(data) if isinstance(data, str | os.PathLike) else {}
     name = next((name for name in HELD_OUT_SPLITS if name in splits), None)
     if name is None or (trained_on and trained_on not in TRAINING_SPLITS):
         return None
-    dataset = splits[name]().renamed(renames or {}, known)
+    dataset = splits[name]().for_task(task).renamed(renames or {}, known)
     if dataset.records or dataset.problems:
         take_census(dataset)
     return dataset

@@ -34,12 +34,16 @@ Map = Annotated[
 ]
 Split = Annotated[str | None, Option(metavar="NAME", help="The split of DATA to use.")]
 ModelName = Annotated[
-    str | None, Option(metavar="NAME", help="deeplabv3-r18 (the default), -r50 or -r101.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="deeplabv3-r18/r50/r101, mask2former-r18/r50/r101 or mask2former-dino-s.",
+    ),
 ]
-Task = Annotated[str | None, Option(metavar="NAME", help="semantic.")]
+Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="saf+mib (the default), saf, mib, replay, pseudo or finetune."),
+    Option(metavar="NAME", help="saf+mib, saf, mib, simcis, replay, pseudo or finetune."),
 ]
 Iterations = Annotated[int | None, Option(help="Updates in a step.")]
 BatchSize = Annotated[int | None, Option(help="New images in an update.")]
@@ -156,9 +160,9 @@ def evaluate(
     """Score a model, or a folder of predicted masks."""
     from segrow.report.tables import as_text, scores_table
 
-    if task not in (None, "semantic"):
-        raise SegrowError(f"Unknown task '{task}'. Choose from: semantic.")
-    scores = segrow.evaluate(folder, data, map=_renames(map), split=split, device=device or "auto")
+    scores = segrow.evaluate(
+        folder, data, map=_renames(map), split=split, task=task, device=device or "auto"
+    )
     result = scores.as_json()
     print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
 
@@ -225,7 +229,7 @@ def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, An
 
 
 def _renames(pairs: list[str] | None) -> dict[str, str]:
-    renames = {}
+    renames: dict[str, str] = {}
     for pair in (pair for text in pairs or () for pair in text.split(",")):
         theirs, _, ours = (part.strip() for part in pair.partition("="))
         if not (theirs and ours):

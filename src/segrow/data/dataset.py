@@ -6,7 +6,7 @@ from functools import partial
 
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND, find_classes, respell
-from segrow.data.sample import Labels, Sample
+from segrow.data.sample import Labels, Sample, Task
 from segrow.errors import SegrowError
 
 
@@ -21,6 +21,8 @@ class Record:
     read_image: Callable[[], Pixels]
     read_labels: Callable[[Mapping[str, str]], Labels]
     """Reads only the given classes, renamed, so that a hidden shape leaves no outline."""
+    read_instances: Callable[[Mapping[str, str]], Labels] | None = None
+    """The same, with objects told apart, if the format has that."""
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,34 @@ class Dataset:
     """Whether UNLABELLED pixels are a class to be scored, as on VOC."""
     problems: Sequence[str] = ()
     """What the reader found wrong without opening a file."""
+    things: frozenset[str] = frozenset()
+    """By their names in the files, the classes that have instances."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
         records = []
         classes: dict[str, None] = {}
+        things: frozenset[str] = frozenset()
         for index, sample in enumerate(samples):
             if not isinstance(sample, Sample):
                 raise SegrowError(f"Item {index} is not a segrow.Sample: see Sample.from_mask.")
             classes |= dict.fromkeys(sorted(sample.labels.labelled))
             origin = sample.id or f"sample {index}"
             image, labels = partial(_image_of, samples, index), partial(_labels_of, samples, index)
-            records.append(Record(sample.id or str(index), origin, image, labels))
+            instances = None if sample.things is None else labels
+            records.append(Record(sample.id or str(index), origin, image, labels, instances))
+            things |= sample.things or set()
         names = dict(zip(classes, respell(classes), strict=True))
-        return cls("the samples", records, _without_background(names), BACKGROUND in names.values())
+        visible, has_background = _without_background(names), BACKGROUND in names.values()
+        return cls("the samples", records, visible, has_background, things=things)
 
     @property
     def classes(self) -> list[str]:
         return list(dict.fromkeys(self.names.values()))
+
+    @property
+    def thing_classes(self) -> frozenset[str]:
+        return frozenset(new for old, new in self.names.items() if old in self.things)
 
     def __len__(self) -> int:
         return len(self.records)
@@ -65,6 +77,27 @@ class Dataset:
 
     def labels(self, index: int) -> Labels:
         return self.records[index].read_labels(self.names)
+
+    def for_task(self, task: Task) -> "Dataset":
+        """For the panoptic task, the images that have instances, read with them."""
+        if task == "semantic":
+            return self
+        records = [
+            replace(r, read_labels=r.read_instances) for r in self.records if r.read_instances
+        ]
+        if self.records and not records:
+            raise SegrowError(f"{self.name} has no instances, which the panoptic task needs.")
+        return replace(self, records=records)
+
+    def with_instances(
+        self, things: Iterable[str], read: Mapping[str, Callable[[], Labels]]
+    ) -> "Dataset":
+        """`read` holds, by record id, how to read all of an image's segments."""
+        records = [
+            replace(r, read_instances=partial(read_filtered, read[r.id])) if r.id in read else r
+            for r in self.records
+        ]
+        return replace(self, records=records, things=frozenset(things))
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         return replace(self, records=[self.records[index] for index in indices])
@@ -92,6 +125,10 @@ class Dataset:
 
 def _without_background(names: Mapping[str, str]) -> dict[str, str]:
     return {old: new for old, new in names.items() if new != BACKGROUND}
+
+
+def read_filtered(read: Callable[[], Labels], names: Mapping[str, str]) -> Labels:
+    return read().relabel(names)
 
 
 def _image_of(samples: Sequence[Sample], index: int) -> Pixels:

@@ -109,4 +109,4 @@ def _look_up(rgb: Pixels, colours: Mapping[Colour, int], path: Path) -> NDArray[
     if (strays := codes[positions] != pixels).any():
         names = [f"#{code:06x}" for code in np.unique(pixels[strays])]
         raise SegrowError(f"{path} holds colours that no class has: {listed(names)}.")
-    return np.array([colours[colour] for colour in known], np.uint8)[positions]
+    return np.array([colours[colour] for colour in known], np.uint8).take(positions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 from segrow.data.images import Pixels, Source, read_image
 from segrow.data.names import BACKGROUND, respell
 from segrow.errors import SegrowError, listed
+
+Task = Literal["semantic", "panoptic"]
+TASKS: tuple[Task, ...] = ("semantic", "panoptic")
+MOST_SEGMENTS = 2**14
 
 UNLABELLED = -1
 """None of the labelled classes: an old class, a future class or nothing."""
@@ -36,7 +40,7 @@ class Labels:
         cls, mask: NDArray[Any], meanings: Mapping[int, str | None], source: object
     ) -> Self:
         """One segment a class. `meanings` gives each mask value's class, or None for IGNORE."""
-        values = _values_in(mask)
+        values = values_in(mask)
         if strays := [str(value) for value in values if value not in meanings]:
             raise SegrowError(f"{source} holds values that no class has: {listed(strays)}.")
         classes = frozenset(name for name in meanings.values() if name and name != BACKGROUND)
@@ -45,6 +49,25 @@ class Labels:
         table = np.zeros(values[-1] + 1, np.int16)
         table[values] = [codes[meanings[value]] for value in values]
         return cls(table.take(mask), tuple(Segment(name) for name in shown), classes)
+
+    @classmethod
+    def from_segments(
+        cls,
+        mask: NDArray[Any],
+        segments: Mapping[int, Segment],
+        labelled: Iterable[str],
+        ignored: NDArray[np.bool_],
+    ) -> Self:
+        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED."""
+        if len(segments) > MOST_SEGMENTS:
+            raise SegrowError(
+                f"An image has {len(segments)} segments. The limit is {MOST_SEGMENTS}."
+            )
+        values = np.array([*segments, np.iinfo(np.int64).max])
+        order = values.argsort()
+        ids = order.take(np.searchsorted(values[order], mask))
+        ids = np.where(ignored, IGNORE, np.where(values.take(ids) == mask, ids, UNLABELLED))
+        return cls(ids.astype(np.int16), tuple(segments.values()), frozenset(labelled))
 
     def paint(self, values: Iterable[int], *, unlabelled: int, ignore: int) -> NDArray[np.int16]:
         """A map that holds, for each pixel, the value given to its segment."""
@@ -64,6 +87,23 @@ class Labels:
         chosen = [segment.name in classes for segment in self.segments]
         return np.array([*chosen, False, False]).take(self.ids)
 
+    def joined(self, things: Collection[str]) -> "Labels":
+        """One segment for each class outside `things`, and none that has no pixel."""
+        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
+        kept: dict[object, tuple[int, Segment]] = {}
+        positions = []
+        for index, segment in enumerate(self.segments):
+            key = index if segment.name in things else segment.name
+            shows = counts[index - IGNORE]
+            positions.append(kept.setdefault(key, (len(kept), segment))[0] if shows else IGNORE)
+        ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
+        return replace(self, ids=ids, segments=tuple(segment for _, segment in kept.values()))
+
+    def without_crowds(self) -> "Labels":
+        """Crowds become IGNORE."""
+        positions = [IGNORE if s.crowd else index for index, s in enumerate(self.segments)]
+        return replace(self, ids=self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE))
+
     def relabel(self, names: Mapping[str, str]) -> "Labels":
         """Keep only the classes in `names`, renamed. The others become UNLABELLED, traceless."""
         kept = [index for index, segment in enumerate(self.segments) if segment.name in names]
@@ -81,6 +121,8 @@ class Sample:
     id: str
     image: Pixels
     labels: Labels
+    things: frozenset[str] | None = None
+    """For a sample made with instances, the classes whose objects are told apart."""
 
     def __post_init__(self) -> None:
         if self.image.shape[:2] != self.labels.ids.shape:
@@ -93,14 +135,29 @@ class Sample:
 
         255 is ignore, and a class named "background" marks unlabelled pixels.
         """
-        values, source = np.asarray(mask), f"The mask of {id or 'a sample'}"
-        if values.ndim != 2 or values.dtype.kind not in "biu" or not values.size:
-            raise SegrowError(f"{source} must be a 2-D array of whole numbers.")
-        names = respell(classes)
-        labels = Labels.from_mask(values.astype(np.int64), by_position(names), source)
+        names, source = respell(classes), f"The mask of {id or 'a sample'}"
+        labels = Labels.from_mask(_whole_numbers(mask, id), by_position(names), source)
         if BACKGROUND in names:
             labels = replace(labels, labelled=labels.labelled | {BACKGROUND})
         return cls(id, read_image(image), labels)
+
+    @classmethod
+    def from_instances(
+        cls,
+        image: Source,
+        mask: Any,
+        segments: Mapping[int, str],
+        stuff: Collection[str] = (),
+        id: str = "",
+    ) -> Self:
+        """Build a panoptic sample from a 2-D array of segment ids and each id's class.
+
+        Negative ids are ignore, and ids outside `segments` are background.
+        """
+        values, names = _whole_numbers(mask, id), respell(segments.values(), stuff)
+        found = {value: Segment(name) for value, name in zip(segments, names, strict=True)}
+        labels = Labels.from_segments(values, found, [*names, BACKGROUND], values < 0)
+        return cls(id, read_image(image), labels, frozenset(names).difference(stuff))
 
 
 class LazySamples(Sequence[Sample]):
@@ -126,7 +183,15 @@ def by_position(names: Sequence[str]) -> dict[int, str | None]:
     return {**dict(enumerate(names)), ignore_value(len(names)): None}
 
 
-def _values_in(mask: NDArray[Any]) -> list[int]:
+def _whole_numbers(mask: Any, id: str) -> NDArray[np.int64]:
+    values = np.asarray(mask)
+    if values.ndim != 2 or values.dtype.kind not in "biu" or not values.size:
+        raise SegrowError(f"The mask of {id or 'a sample'} must be a 2-D array of whole numbers.")
+    return values.astype(np.int64)
+
+
+def values_in(mask: NDArray[Any]) -> list[int]:
+    """The distinct values, in order."""
     if mask.dtype == np.uint8:  # Counting is far quicker than the sort in `unique`.
         return [int(value) for value in np.flatnonzero(np.bincount(mask.ravel()))]
     return [int(value) for value in np.unique(mask)]

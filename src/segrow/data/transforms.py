@@ -11,24 +11,45 @@ from segrow.data.images import Pixels
 from segrow.data.sample import IGNORE, Sample
 
 PADDING_COLOUR = (124, 116, 104)
+LONGEST_ENLARGED = 4
+"""In short sides."""
+HUE_RANGE = 36
+"""At a colour jitter of 1, of OpenCV's 180 steps."""
 
 
-def shrink_image(image: Pixels, short_side: int | None) -> Pixels:
-    """Bring the short side down to `short_side`. Never enlarges."""
+def working_size(image: Pixels, short_side: int | None, enlarge: bool = False) -> tuple[int, int]:
+    """The (height, width) with that short side. Only with `enlarge` is it more than the image's."""
     height, width = image.shape[:2]
-    if short_side is None or min(height, width) <= short_side:
-        return image
-    factor = short_side / min(height, width)
-    size = (round(width * factor), round(height * factor))
-    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
+    factor = short_side / min(height, width) if short_side else 1
+    if factor > 1:
+        assert short_side
+        factor = (
+            max(1, min(factor, LONGEST_ENLARGED * short_side / max(height, width)))
+            if enlarge
+            else 1
+        )
+    return round(height * factor), round(width * factor)
 
 
-def shrink(sample: Sample, short_side: int | None) -> Sample:
-    image = shrink_image(sample.image, short_side)
-    if image is sample.image:
+def resize_sample(sample: Sample, size: tuple[int, int]) -> Sample:
+    if size == sample.labels.ids.shape:
         return sample
-    ids = resize_ids(sample.labels.ids, image.shape[:2])
-    return Sample(sample.id, image, replace(sample.labels, ids=ids))
+    ids = resize_ids(sample.labels.ids, size)
+    return Sample(sample.id, resize_image(sample.image, size), replace(sample.labels, ids=ids))
+
+
+def resize_image(image: Pixels, size: tuple[int, int]) -> Pixels:
+    """Resize to (height, width)."""
+    if size == image.shape[:2]:
+        return image
+    shrinks = size[0] * size[1] < image.shape[0] * image.shape[1]
+    mode = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, size[::-1], interpolation=mode))
+
+
+def mirror(sample: Sample) -> Sample:
+    labels = replace(sample.labels, ids=sample.labels.ids[:, ::-1].copy())
+    return Sample(sample.id, np.asarray(cv2.flip(sample.image, 1)), labels)
 
 
 def resize_ids(ids: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
@@ -47,14 +68,23 @@ class Augmentation:
     flip: bool
     gain: float
     offset: float
+    saturation: float = 0
+    hue: float = 0
 
     @classmethod
     def draw(
-        cls, rng: np.random.Generator, crop: int, scales: tuple[float, float], jitter: float
+        cls,
+        rng: np.random.Generator,
+        crop: int,
+        scales: tuple[float, float],
+        jitter: float,
+        colour_jitter: float = 0,
     ) -> Self:
         gain, offset = rng.uniform(-jitter, jitter, 2)
         scale = float(np.exp(rng.uniform(*np.log(scales))))
-        return cls(crop, scale, (rng.random(), rng.random()), rng.random() < 0.5, gain, offset)
+        place, flip = (rng.random(), rng.random()), rng.random() < 0.5
+        saturation, hue = rng.uniform(-colour_jitter, colour_jitter, 2) * (rng.random(2) < 0.5)
+        return cls(crop, scale, place, flip, gain, offset, saturation, hue * HUE_RANGE)
 
     def __call__(self, sample: Sample) -> Sample:
         ids = sample.labels.ids
@@ -66,6 +96,10 @@ class Augmentation:
             matrix[0] = np.array([0, 0, self.crop - 1]) - matrix[0]
         tones = ((np.arange(256) - 64) * (1 + self.gain) + 64 * (1 + self.offset)).round()
         image = self._warp(sample.image, matrix, cv2.INTER_LINEAR, PADDING_COLOUR)
+        if self.saturation or self.hue:
+            hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV) * (1, 1 + self.saturation, 1)
+            hsv[..., 0] = (hsv[..., 0] + self.hue) % 180
+            image = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2RGB)
         return Sample(
             sample.id,
             np.asarray(cv2.LUT(image, tones.clip(0, 255).astype(np.uint8))),

@@ -1,17 +1,20 @@
 """Batches as a pure function of the seed, the step and the iteration."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import torch
 
-from segrow.data.sample import Sample
-from segrow.data.transforms import Augmentation
+from segrow.data.sample import Labels, Sample
+from segrow.data.transforms import Augmentation, mirror, resize_ids, resize_sample
 from segrow.engine.config import TrainingSettings
-from segrow.methods.component import IGNORED_ROW, Batch, Component, Step
+from segrow.methods.component import PER_PIXEL, Batch, Component, Step
+from segrow.progress import read_ahead, track
 
-ORDER, AUGMENTATION, COMPANION = 1, 2, 3
+ORDER, AUGMENTATION, COMPANION, LOSSES = 1, 2, 3, 4
 """Separate random streams, so that every method sees the same crops of the same images."""
 
 
@@ -31,23 +34,30 @@ class Batches:
         )
 
     def __call__(self, iteration: int) -> Batch:
-        size = self._settings.batch_size
+        size, student = self._settings.batch_size, self._step.student
         views = [self._views(draw) for draw in range(iteration * size, (iteration + 1) * size)]
         crops = [crop for part in zip(*views, strict=True) for crop in part]
-        rows = [
-            crop.labels.paint(
-                [self._rows[segment.name] for segment in crop.labels.segments],
-                unlabelled=0,
-                ignore=IGNORED_ROW,
-            )
-            for crop in crops
-        ]
+        targets = [self._targets(crop.labels) for crop in crops]
+        rows = np.zeros((len(crops), max(len(labels.segments) for labels in targets)), np.int64)
+        for own, labels in zip(rows, targets, strict=True):
+            own[: len(labels.segments)] = [self._rows[segment.name] for segment in labels.segments]
         return Batch(
             torch.from_numpy(np.stack([crop.image for crop in crops])).permute(0, 3, 1, 2),
-            torch.from_numpy(np.stack(rows, dtype=np.int64)),
+            torch.from_numpy(np.stack([labels.ids for labels in targets], dtype=np.int64)),
+            torch.from_numpy(rows),
+            torch.tensor(
+                [[name in labels.labelled for name in student.rows] for labels in targets]
+            ),
             (1, *(source.companion_weight() for source in self._sources)),
             self._settings.balance,
+            int(self._step.rng(LOSSES, iteration).integers(2**62)),
         )
+
+    def epoch(self) -> Iterator[Batch]:
+        """Every sample once, on the student's device."""
+        count = math.ceil(len(self._samples) / self._settings.batch_size)
+        for batch in track(read_ahead(self, range(count), 1), count, "Passing over the images"):
+            yield batch.to(self._step.student.device)
 
     def _views(self, draw: int) -> list[Sample]:
         """The crop of one drawn sample, then those of its companions."""
@@ -58,6 +68,24 @@ class Batches:
         rng = self._step.rng(COMPANION, draw)
         views = [sample, *(source.companion(sample, rng) for source in self._sources)]
         augment = Augmentation.draw(
-            self._step.rng(AUGMENTATION, draw), settings.crop, settings.scales, settings.jitter
+            self._step.rng(AUGMENTATION, draw),
+            settings.crop,
+            settings.scales,
+            settings.jitter,
+            settings.colour_jitter,
         )
+        if side := self._step.student.network.input_side:
+            # Two views of each image are few enough for their features to be cached.
+            whole = [resize_sample(view, (side, side)) for view in views]
+            return [mirror(view) for view in whole] if augment.flip else whole
         return [augment(view) for view in views]
+
+    def _targets(self, labels: Labels) -> Labels:
+        student = self._step.student
+        if student.network.settings.family == PER_PIXEL:
+            return labels
+        if side := student.network.target_side:
+            labels = replace(labels, ids=resize_ids(labels.ids, (side, side)))
+        return (labels.without_crowds() if student.task == "panoptic" else labels).joined(
+            student.things
+        )

@@ -4,46 +4,56 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_validator
 
 from segrow.data.names import find_classes
-from segrow.methods import Method, all_components, find_method
-from segrow.models import DEFAULT_ARCHITECTURE, Architecture, find_architecture
+from segrow.data.sample import Task
+from segrow.errors import SegrowError
+from segrow.methods import BEST_METHODS, Method, all_components, find_method
+from segrow.models import Architecture, default_architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
 from segrow.settings import Settings, Tree, merge, validate
 
 LARGEST_AUTOMATIC_CROP = 256
-FIRST_STEP = {"learning_rate": 2e-3, "freeze_batch_norm": False, "epochs": 30}
-LATER_STEPS = {"learning_rate": 1e-3, "freeze_batch_norm": True, "epochs": 20}
-FEWEST_AUTOMATIC_ITERATIONS = 150
+FEWEST_AUTOMATIC_ITERATIONS = 120
+STAGES = ("first", "later")
 
 
 class TrainingSettings(Settings):
-    task: Literal["semantic"] = "semantic"
+    """Fields without a default take one from the architecture."""
+
+    task: Task = "semantic"
     seed: int = Field(0, ge=0, lt=2**32)
     iterations: PositiveInt | None = None
     """By default, enough for `epochs`."""
     epochs: PositiveFloat
-    batch_size: PositiveInt = 4
+    batch_size: PositiveInt
     crop: int | None = Field(None, ge=48, le=4096)
     """By default 256, or the images' usual short side if that is less."""
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     jitter: float = Field(0.3, ge=0, lt=1)
     """How far brightness and contrast vary."""
+    colour_jitter: float = Field(0, ge=0, le=1)
+    """How far saturation and hue vary."""
     balance: float = Field(0, ge=0, le=1)
     """Weights each class's pixels by its share of the batch to the power of minus this."""
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     learning_rate: PositiveFloat
-    backbone_rate: float = Field(0.1, ge=0)
-    """The backbone's learning rate, as a share of `learning_rate`."""
-    classifier_rate: PositiveFloat = 10
+    backbone_rate: float = Field(1, ge=0)
+    """The backbone's learning rate, as a multiple of `learning_rate`."""
+    classifier_rate: PositiveFloat = 1
     weight_decay: float = Field(1e-4, ge=0)
+    decay_vectors: bool = True
+    """Whether weight decay also applies to norms, biases and embeddings."""
+    clip_norm: PositiveFloat | None = None
     warmup: float = Field(0.05, ge=0, lt=1)
     """The share of the iterations over which the learning rate rises."""
-    freeze_batch_norm: bool
+    drops: tuple[Annotated[float, Field(gt=0, le=1)], ...] = ()
+    """Shares of the iterations at which the rate falls tenfold. With none, the schedule is poly."""
+    freeze_batch_norm: bool = False
     device: str = "auto"
     devices: Literal[1] = 1
     precision: Precision = "auto"
@@ -71,22 +81,24 @@ class StepConfig:
     def resolve(cls, given: Mapping[str, Any], *, first: bool) -> "StepConfig":
         """Check `given` and fill in the rest. A method's own settings win over `given`."""
         tree = merge(given)
-        model = str(tree.pop("model", DEFAULT_ARCHITECTURE))
+        model = str(tree.pop("model", default_architecture(tree.get("task"))))
         architecture = find_architecture(model)
-        method_name = str(tree.pop("method", architecture.method))
-        method = find_method(method_name, architecture.network.family)
+        asked = tree.pop("method", None)
         kinds = {name: kind.settings_type for name, kind in all_components().items()}
         fields: Any = {name: (kind, kind()) for name, kind in kinds.items()}
         schema = create_model(
             "Step", __base__=TrainingSettings, network=(architecture.settings, ...), **fields
         )
-        defaults = FIRST_STEP if first else LATER_STEPS
-        layers = merge(defaults, {"network": architecture.defaults}, tree, method.settings)
-        values = dict(validate(schema, layers, elsewhere=("model", "method")))
-        sections = {name: values.pop(name) for name in kinds}
-        used = {kind.name: sections[kind.name] for kind in method.components}
-        network = values.pop("network")
-        training = TrainingSettings(**values)
+        layers = merge(for_stage(architecture.defaults, first=first), tree)
+        elsewhere = ("model", "method")
+        network = dict(validate(schema, layers, elsewhere))["network"]
+        method_name = str(asked or BEST_METHODS[network.family])
+        method = find_method(method_name, network.family)
+        values = dict(validate(schema, merge(layers, method.settings)))
+        used = {kind.name: values[kind.name] for kind in method.components}
+        training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})
+        if training.task not in architecture.tasks:
+            raise SegrowError(f"{model} cannot tell objects apart. Choose a mask2former model.")
         return cls(model, architecture, network, method_name, method, used, training)
 
     def check_classes(self, known: Sequence[str]) -> None:
@@ -114,3 +126,11 @@ class StepConfig:
             name: section.model_dump(mode="json") for name, section in self.sections.items()
         }
         return self.training.model_dump(mode="json", exclude={"device", "devices"}) | sections
+
+
+def for_stage(tree: Mapping[str, Any], *, first: bool) -> Tree:
+    """The settings of every step, under those in the section `first` or `later`."""
+    stage = STAGES[not first]
+    if not isinstance(tree.get(stage, {}), Mapping):
+        raise SegrowError(f"'{stage}' is a section. Write {stage}.iterations=100, for one.")
+    return merge({k: value for k, value in tree.items() if k not in STAGES}, tree.get(stage, {}))

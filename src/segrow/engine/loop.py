@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from segrow.data.sample import Sample
@@ -17,7 +16,6 @@ from segrow.engine.config import StepConfig, TrainingSettings
 from segrow.errors import SegrowError
 from segrow.methods.component import Component, Forward, Step
 from segrow.models.network import Network
-from segrow.models.precision import autocast
 from segrow.progress import CORES, read_ahead, track
 
 POLY_POWER = 0.9
@@ -53,16 +51,22 @@ def fit(
     title = f"Step {step.number}, {config.method_name}"
     shown: dict[str, float] = {}
     for done, loaded in enumerate(track(batches, settings.iterations, title, shown), 1):
-        batch = replace(loaded, images=loaded.images.to(device), rows=loaded.rows.to(device))
-        with autocast(settings.precision, device):
-            forward = Forward(student(batch.images), partial(_run_teacher, step, batch.images))
-            loss = config.method.objective(step, batch, forward.student)
+        batch = loaded.to(device)
+        forward = Forward(partial(student, batch.images), partial(_run_teacher, step, batch.images))
+        with step.student.arithmetic():
+            for component in components:
+                batch = component.edit_batch(batch, forward)
+            loss = config.method.objective(step, batch, forward)
             for component in components:
                 loss = sum(component.losses(batch, forward).values(), loss)
         fabric.backward(loss)
+        if settings.clip_norm:
+            nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm, foreach=True)
         fabric_optimizer.step()
         fabric_optimizer.zero_grad()
         schedule.step()
+        for component in components:
+            component.after_update(batch, forward)
         # Reading the loss makes a GPU wait, so it is not read every time.
         if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == settings.iterations:
             shown["loss"] = _finite(loss.item(), done)
@@ -70,34 +74,40 @@ def fit(
 
 
 def rate_factor(settings: TrainingSettings, iteration: int) -> float:
-    """A linear warm-up times the poly schedule."""
+    """A linear warm-up, times tenfold drops or else the poly schedule."""
     assert settings.iterations
     rise = min(1, (iteration + 1) / max(1, settings.warmup * settings.iterations))
-    return float(rise * (1 - iteration / settings.iterations) ** POLY_POWER)
+    done = iteration / settings.iterations
+    if settings.drops:
+        return rise * 0.1 ** sum(done >= drop for drop in settings.drops)
+    return float(rise * (1 - done) ** POLY_POWER)
 
 
 def _optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
-    shares = {
-        network.backbone: settings.backbone_rate,
-        network.classifier: settings.classifier_rate,
-    }
+    multiples = dict.fromkeys(network.backbone.parameters(), settings.backbone_rate)
+    multiples |= dict.fromkeys(network.class_parameters(), settings.classifier_rate)
+    alike: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        decays = settings.decay_vectors or not (parameter.dim() < 2 or name.endswith("embedding"))
+        if parameter.requires_grad:
+            alike.setdefault((multiples.get(parameter, 1), decays), []).append(parameter)
     groups: list[dict[str, Any]] = [
-        {"params": parameters, "lr": settings.learning_rate * shares.get(part, 1)}
-        for part in network.children()
-        if (parameters := list(part.parameters()))
+        {
+            "params": parameters,
+            "lr": settings.learning_rate * multiple,
+            "weight_decay": settings.weight_decay * decays,
+        }
+        for (multiple, decays), parameters in alike.items()
     ]
     if settings.optimizer == "adamw":
-        return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+        return torch.optim.AdamW(groups, fused=True)
     nesterov = settings.optimizer == "nesterov"
-    return torch.optim.SGD(
-        groups, momentum=MOMENTUM, weight_decay=settings.weight_decay, nesterov=nesterov, fused=True
-    )
+    return torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=nesterov, fused=True)
 
 
-@torch.no_grad()
 def _run_teacher(step: Step, images: torch.Tensor) -> Any:
     assert step.teacher
-    return step.teacher.network(images)
+    return step.teacher.run(images)
 
 
 def _finite(loss: float, iteration: int) -> float:

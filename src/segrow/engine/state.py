@@ -4,18 +4,20 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
+from segrow.data.sample import Task
 from segrow.engine.devices import find_device
 from segrow.errors import SegrowError
 from segrow.files import PathLike, existing, read_json, staged, write_json
 from segrow.methods import all_components
 from segrow.models import find_architecture
+from segrow.models.frozen import FrozenBackbone
 from segrow.models.segmenter import Segmenter
 from segrow.settings import validate
 
@@ -44,11 +46,12 @@ class StepRecord(BaseModel):
 class LearnedClass(BaseModel):
     name: str
     step: int
+    thing: bool = False
 
 
 class Manifest(BaseModel):
     format_version: int
-    task: Literal["semantic"]
+    task: Task
     architecture: str
     network: dict[str, Any]
     background: bool
@@ -88,14 +91,20 @@ def save_state(state: ModelState, out: Path) -> None:
         for number, step in reversed(list(enumerate(state.steps, 1)))
         for name in step.classes
     }
+    network = segmenter.network.settings.model_dump(mode="json")
+    # A trained backbone's first weights are not needed again, and their path is private.
+    needed = network["weights"] and isinstance(segmenter.network.backbone, FrozenBackbone)
+    network["weights"] = str(existing(network["weights"]).absolute()) if needed else None
     manifest = Manifest(
         format_version=FORMAT_VERSION,
-        task="semantic",
+        task=segmenter.task,
         architecture=state.architecture,
-        # The backbone's file is not needed again, and its path is nobody else's business.
-        network=segmenter.network.settings.model_dump(mode="json", exclude={"weights"}),
+        network=network,
         background=segmenter.has_background,
-        classes=[LearnedClass(name=name, step=first_step[name]) for name in segmenter.classes],
+        classes=[
+            LearnedClass(name=name, step=first_step[name], thing=name in segmenter.things)
+            for name in segmenter.classes
+        ],
         steps=list(state.steps),
         holds_pixels=state.holds_pixels,
         sha256={name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -141,7 +150,9 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
     for full_key, tensor in _read_tensors(folder / MEMORY, manifest).items():
         name, _, key = full_key.partition("/")
         memory.setdefault(name, {})[key] = tensor
-    segmenter = Segmenter(network.to(find_device(device)).eval(), classes, manifest.background)
+    things = frozenset(learned.name for learned in manifest.classes if learned.thing)
+    network.to(find_device(device)).eval()
+    segmenter = Segmenter(network, classes, manifest.background, manifest.task, things)
     return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory)
 
 

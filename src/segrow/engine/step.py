@@ -9,18 +9,22 @@ import torch
 
 from segrow.data.dataset import Dataset
 from segrow.data.sample import LazySamples, Sample
-from segrow.data.transforms import shrink
+from segrow.data.transforms import resize_sample, working_size
+from segrow.engine.batches import Batches
 from segrow.engine.config import StepConfig
 from segrow.engine.devices import find_device
+from segrow.engine.feature_cache import cached_features
 from segrow.engine.loop import fit
 from segrow.engine.state import ModelState, StepRecord
 from segrow.methods.component import Step
+from segrow.models.network import Network
 from segrow.models.segmenter import Segmenter
 from segrow.progress import log
 
 SAMPLE_CACHE_BYTES = 2**30
 
 
+@cached_features()
 def run_step(
     previous: ModelState | None,
     data: Dataset,
@@ -35,10 +39,16 @@ def run_step(
     """
     started = time.perf_counter()
     settings, history = config.training, previous.steps if previous else ()
+    things = data.thing_classes if settings.task == "panoptic" else frozenset()
     teacher = _teacher(previous.segmenter, config) if previous else None
-    student = teacher.grown(classes) if teacher else trained or _untrained(data, classes, config)
-    own = _working_samples(data.only(classes), config.network.short_side)
+    student = (
+        teacher.grown(classes, things)
+        if teacher
+        else trained or _untrained(data, classes, things, config)
+    )
+    own = _working_samples(data.only(classes), student.network)
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
+    step = replace(step, epoch=Batches(step, own, (), settings).epoch)
 
     # The memory of a method that is not in use now is carried along for later.
     memory = dict(previous.memory if previous else {})
@@ -46,7 +56,7 @@ def run_step(
     for component in components:
         if component.name in memory:
             component.load_memory(memory[component.name])
-        elif teacher and component.stores_pixels:
+        elif teacher and component.keeps_memory:
             log.warning("The model has no %s memory, so nothing is replayed.", component.name)
 
     samples, active = own, components if teacher else []
@@ -71,13 +81,20 @@ def run_step(
     return ModelState(config.model, replace(student, precision="auto"), (*history, record), memory)
 
 
-def _untrained(data: Dataset, classes: Sequence[str], config: StepConfig) -> Segmenter:
+def _untrained(
+    data: Dataset, classes: Sequence[str], things: frozenset[str], config: StepConfig
+) -> Segmenter:
     settings, device = config.network, find_device(config.training.device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.training.seed)
         network = config.architecture.build(settings, len(classes), pretrained=settings.pretrained)
     return Segmenter(
-        network.to(device), tuple(classes), data.has_background, config.training.precision
+        network.to(device),
+        tuple(classes),
+        data.has_background,
+        config.training.task,
+        things.intersection(classes),
+        config.training.precision,
     )
 
 
@@ -86,7 +103,7 @@ def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
     return replace(segmenter, network=network.eval(), precision=config.training.precision)
 
 
-def _working_samples(data: Dataset, short_side: int | None) -> Sequence[Sample]:
+def _working_samples(data: Dataset, network: Network) -> Sequence[Sample]:
     """The samples at the network's working size. The first gibibyte stays decoded."""
     cache: dict[int, Sample] = {}
     room = SAMPLE_CACHE_BYTES
@@ -95,7 +112,11 @@ def _working_samples(data: Dataset, short_side: int | None) -> Sequence[Sample]:
         nonlocal room
         if index in cache:
             return cache[index]
-        sample = shrink(data[index], short_side)
+        sample = data[index]
+        size = working_size(sample.image, network.settings.short_side, network.settings.enlarge)
+        sample = resize_sample(sample, size)
+        if network.input_side:
+            sample = resize_sample(sample, (network.input_side, network.input_side))
         room -= sample.image.nbytes + sample.labels.ids.nbytes
         if room > 0:
             cache[index] = sample

@@ -5,12 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segrow.errors import SegrowError, unknown
-from segrow.methods.component import Component
+from segrow.methods.component import LEARNED, PER_PIXEL, SELECTED, Component
+from segrow.methods.mask_pseudo import MaskPseudoLabels
 from segrow.methods.mib import UnbiasedDistillation
-from segrow.methods.objectives import Objective, cross_entropy, unbiased_cross_entropy
+from segrow.methods.objectives import (
+    Objective,
+    cross_entropy,
+    mask_classification,
+    unbiased_cross_entropy,
+)
 from segrow.methods.pseudo import PseudoLabels
 from segrow.methods.replay import Replay
 from segrow.methods.saf import Saf
+from segrow.methods.selection import ConsistentSelection
+from segrow.methods.virtual_queries import VirtualQueries
 from segrow.settings import merge
 
 
@@ -22,8 +30,10 @@ class Method:
 
 
 JOINT = "joint"
+BEST_METHODS = {PER_PIXEL: "saf+mib", SELECTED: "simcis", LEARNED: "pseudo"}
+"""The default for each family of networks."""
 
-METHODS = {
+PER_PIXEL_METHODS = {
     "finetune": Method(),
     JOINT: Method(),
     "pseudo": Method((PseudoLabels,)),
@@ -35,21 +45,48 @@ METHODS = {
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
 }
 
+QUERY_METHODS = {
+    name: Method(components, mask_classification)
+    for name, components in {
+        "finetune": (),
+        JOINT: (),
+        "pseudo": (MaskPseudoLabels,),
+        "replay": (MaskPseudoLabels, Replay),
+        "csl": (MaskPseudoLabels, ConsistentSelection),
+        "vq": (MaskPseudoLabels, VirtualQueries),
+        "simcis": (MaskPseudoLabels, ConsistentSelection, VirtualQueries),
+    }.items()
+}
+
+
+def methods_for(family: str) -> dict[str, Method]:
+    return PER_PIXEL_METHODS if family == PER_PIXEL else QUERY_METHODS
+
 
 def all_components() -> dict[str, type[Component]]:
-    return {kind.name: kind for method in METHODS.values() for kind in method.components}
+    methods = (*PER_PIXEL_METHODS.values(), *QUERY_METHODS.values())
+    return {kind.name: kind for method in methods for kind in method.components}
 
 
 def find_method(name: str, family: str) -> Method:
     """Look up `a`, or compose `a+b`: all components, under plain cross-entropy if either is."""
+    fitting = {
+        known: method
+        for known, method in methods_for(family).items()
+        if all(family in kind.families for kind in method.components)
+    }
     parts = []
     for part in name.split("+"):
-        if part not in METHODS:
-            raise unknown("method", part, METHODS)
-        parts.append(METHODS[part])
+        if part in fitting:
+            parts.append(fitting[part])
+        elif part in PER_PIXEL_METHODS or part in QUERY_METHODS:
+            choices = ", ".join(fitting)
+            raise SegrowError(
+                f"The method {part} does not fit a {family} model. These do: {choices}."
+            )
+        else:
+            raise unknown("method", part, fitting)
     components = tuple(dict.fromkeys(kind for part in parts for kind in part.components))
-    if any(family not in kind.families for kind in components):
-        raise SegrowError(f"The method {name} does not fit a {family} model.")
     objectives = [part.objective for part in parts]
     objective = cross_entropy if cross_entropy in objectives else objectives[0]
     return Method(components, objective, merge(*(part.settings for part in parts)))

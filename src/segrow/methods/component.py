@@ -1,18 +1,20 @@
 """The hooks through which a method shapes training. A component never owns the update."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from segrow.data.sample import Sample
+from segrow.data.sample import IGNORE, Sample
 from segrow.models.segmenter import Segmenter
 from segrow.settings import Settings
 
 IGNORED_ROW = -1
+PER_PIXEL, SELECTED, LEARNED = "per-pixel", "selected-query", "learned-query"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Step:
     teacher: Segmenter | None
     """The frozen model of the step before."""
     seed: int
+    epoch: Callable[[], Iterator["Batch"]] = lambda: iter(())
+    """One pass over `samples` in augmented batches, for statistics."""
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.number, *purpose])
@@ -40,20 +44,43 @@ class Batch:
 
     images: Tensor
     """(B, 3, H, W) uint8."""
+    ids: Tensor
+    """(B, h, w): each pixel's position in `rows`, UNLABELLED or IGNORE."""
     rows: Tensor
-    """(B, H, W): each pixel's classifier row, 0 if unlabelled, or IGNORED_ROW."""
-    weights: tuple[float, ...]
+    """(B, S): each segment's row of the classifier, or 0 for no segment."""
+    labelled: Tensor
+    """(B, rows): whether the class was looked for in the image."""
+    weights: tuple[float, ...] = (1,)
     """The weight in the supervised loss of each equal part of the batch."""
     balance: float = 0
     """A pixel's weight in that loss falls with its class's share of the part, to this power."""
+    seed: int = 0
+
+    def pixel_rows(self) -> Tensor:
+        """(B, h, w): each pixel's row, 0 if unlabelled, or IGNORED_ROW."""
+        special = self.rows.new_tensor([IGNORED_ROW, 0]).expand(len(self.rows), -1)
+        table = torch.cat([special, self.rows], dim=1)
+        return table.gather(1, self.ids.flatten(1) - IGNORE).view_as(self.ids)
+
+    def generator(self, purpose: int) -> torch.Generator:
+        return torch.Generator(self.ids.device).manual_seed(self.seed + purpose)
+
+    def to(self, device: torch.device) -> "Batch":
+        tensors: Any = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)
 
 
 class Forward:
-    """The networks' outputs on a batch. The teacher runs once, and only if it is asked for."""
+    """The networks' outputs on a batch. Each is computed once, and only if it is asked for."""
 
-    def __init__(self, student: Any, run_teacher: Callable[[], Any]) -> None:
-        self.student = student
-        self._run_teacher = run_teacher
+    def __init__(self, run_student: Callable[[], Any], run_teacher: Callable[[], Any]) -> None:
+        self._run_student, self._run_teacher = run_student, run_teacher
+        self.matching: Any = None
+        """Left by a query network's objective."""
+
+    @cached_property
+    def student(self) -> Any:
+        return self._run_student()
 
     @cached_property
     def teacher(self) -> Any:
@@ -69,8 +96,9 @@ class Component:
 
     name: ClassVar[str]
     """Names its section of the settings and of the memory."""
-    families: ClassVar[tuple[str, ...]] = ("per-pixel",)
+    families: ClassVar[tuple[str, ...]] = (PER_PIXEL,)
     settings_type: ClassVar[type[Settings]] = Settings
+    keeps_memory: ClassVar[bool] = False
     stores_pixels: ClassVar[bool] = False
 
     def __init__(self, settings: Any) -> None:
@@ -94,9 +122,16 @@ class Component:
         """A second uncropped sample to train on beside `sample`, under the same augmentation."""
         raise NotImplementedError
 
+    def edit_batch(self, batch: Batch, forward: Forward) -> Batch:
+        """Change the batch's targets, but not its images."""
+        return batch
+
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         """Weighted terms to add to the supervised loss."""
         return {}
+
+    def after_update(self, batch: Batch, forward: Forward) -> None:
+        """Take note of the batch that was just trained on."""
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         """Update the memory. `samples` are those that were trained on."""
@@ -104,3 +139,8 @@ class Component:
     def memory(self) -> dict[str, Tensor]:
         """What to keep in the model folder."""
         return {}
+
+
+def byte_tensor(data: bytes) -> Tensor:
+    """Bytes in a form that a memory can hold."""
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from segrow.data.sample import IGNORE, Labels, Sample, Segment
-from segrow.methods.component import Component, Step
+from segrow.methods.component import Component, Step, byte_tensor
 from segrow.settings import Settings
 
 DEFAULT_BUDGET = 128
@@ -88,7 +88,7 @@ class MemorySettings(Settings):
 class ImageMemory(Component):
     """Base of the components that keep pixels."""
 
-    stores_pixels = True
+    keeps_memory = stores_pixels = True
     settings: MemorySettings
 
     def __init__(self, settings: MemorySettings) -> None:
@@ -115,9 +115,9 @@ class ImageMemory(Component):
         if not self.stored:
             return {}
         return {
-            "index": _tensor(zlib.compress(self.contents.model_dump_json().encode())),
+            "index": byte_tensor(zlib.compress(self.contents.model_dump_json().encode())),
             "lengths": torch.tensor([len(image.webp) for image in self.stored], dtype=torch.int32),
-            "webp": _tensor(b"".join(image.webp for image in self.stored)),
+            "webp": byte_tensor(b"".join(image.webp for image in self.stored)),
         }
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
@@ -134,7 +134,3 @@ def shares(step_sizes: Sequence[int], budget: int) -> list[int]:
     for _ in range(min(budget, sum(step_sizes))):
         given[max(range(len(given)), key=lambda i: (given[i] == 0, exact[i] - given[i]))] += 1
     return given
-
-
-def _tensor(data: bytes) -> Tensor:
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)

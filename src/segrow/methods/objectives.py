@@ -1,4 +1,4 @@
-"""The supervised losses of per-pixel networks."""
+"""The supervised losses."""
 
 from collections.abc import Callable
 
@@ -6,42 +6,65 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from segrow.methods.component import IGNORED_ROW, Batch, Step
+from segrow.methods.component import IGNORED_ROW, Batch, Forward, Step
+from segrow.models.mask2former.criterion import supervised_losses
+from segrow.models.mask2former.decoder import QueryOutput
+from segrow.models.mask2former.matcher import Matching, match
+from segrow.models.mask2former.settings import Mask2FormerSettings
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
 
 RAREST_SHARE = 0.002
 
-Objective = Callable[[Step, Batch, PixelOutput], Tensor]
+Objective = Callable[[Step, Batch, Forward], Tensor]
 
 
-def cross_entropy(step: Step, batch: Batch, output: PixelOutput) -> Tensor:
+def cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """SAF Eq. 6, 13 and 14: each part's mean cross-entropy, times the part's weight."""
-    return _weighted_nll(_log_probabilities(batch, output), batch)
+    return _weighted_nll(_log_probabilities(batch, forward.student), batch)
 
 
-def unbiased_cross_entropy(step: Step, batch: Batch, output: PixelOutput) -> Tensor:
+def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """MiB's: an unlabelled pixel may be any class that the step does not label."""
-    log_p = _log_probabilities(batch, output)
+    log_p = _log_probabilities(batch, forward.student)
     hidden = [row for name, row in step.student.rows.items() if name not in step.classes]
     unlabelled = log_p[:, hidden].logsumexp(dim=1, keepdim=True)
     return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
 
 
+def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
+    """Mask2Former's: class, mask and box losses on the queries that match a segment."""
+    forward.matching = match_queries(step, batch, forward.student)
+    losses = supervised_losses(
+        forward.student, batch.ids, forward.matching, query_settings(step), batch.generator(1)
+    )
+    return torch.stack(list(losses.values())).sum()
+
+
+def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
+    return match(output, batch.ids, batch.rows, query_settings(step), batch.generator(0))
+
+
+def query_settings(step: Step) -> Mask2FormerSettings:
+    settings = step.student.network.settings
+    assert isinstance(settings, Mask2FormerSettings)
+    return settings
+
+
 def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
-    return resize(output.logits.contiguous(), batch.rows.shape[-2:]).log_softmax(dim=1)
+    return resize(output.logits.contiguous(), batch.ids.shape[-2:]).log_softmax(dim=1)
 
 
 def _weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:
-    costs = functional.nll_loss(log_p, batch.rows, ignore_index=IGNORED_ROW, reduction="none")
-    parts = zip(
-        batch.weights, *(t.chunk(len(batch.weights)) for t in (costs, batch.rows)), strict=True
-    )
+    rows, parts = batch.pixel_rows(), len(batch.weights)
+    costs = functional.nll_loss(log_p, rows, ignore_index=IGNORED_ROW, reduction="none")
     terms = []
-    for weight, part_costs, rows in parts:
-        pixel_weights = _pixel_weights(rows, log_p.shape[1], batch.balance)
+    for weight, part, part_rows in zip(
+        batch.weights, costs.chunk(parts), rows.chunk(parts), strict=True
+    ):
+        pixel_weights = _pixel_weights(part_rows, log_p.shape[1], batch.balance)
         # A part with no target at all has a loss of 0, not 0 / 0.
-        terms.append(weight * (part_costs * pixel_weights).sum() / pixel_weights.sum().clamp(min=1))
+        terms.append(weight * (part * pixel_weights).sum() / pixel_weights.sum().clamp(min=1))
     return torch.stack(terms).sum()
 
 

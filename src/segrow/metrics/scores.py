@@ -1,7 +1,7 @@
 """Per-class scores and their continual summaries."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -14,6 +14,8 @@ class Scores:
     classes: dict[str, float | None]
     base_classes: frozenset[str] | None = None
     """The classes of step 1, if known."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """For PQ: SQ and RQ, and all three for things, for stuff and for each class."""
 
     @property
     def all(self) -> float | None:
@@ -29,7 +31,7 @@ class Scores:
 
     def as_json(self) -> dict[str, Any]:
         groups = {"all": self.all, "base": self.base, "new": self.new}
-        return {"metric": self.metric, **groups, "classes": self.classes}
+        return {"metric": self.metric, **groups, "classes": self.classes, **self.details}
 
     def _mean_of(self, *, base: bool) -> float | None:
         if self.base_classes is None:

@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 
+from segrow.data.sample import TASKS, Task
 from segrow.errors import unknown
 from segrow.models.deeplab import DeepLabSettings, DeepLabV3
+from segrow.models.mask2former.network import Mask2Former
+from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, NetworkSettings
 
 
@@ -16,22 +19,85 @@ class Architecture:
     network: type[Network]
     settings: type[NetworkSettings]
     defaults: Mapping[str, Any]
-    method: str
-    """The best method measured for it."""
+    """Settings of every step, and under `first` and `later` those of some."""
+    tasks: tuple[Task, ...] = ("semantic",)
 
     def build(self, settings: NetworkSettings, class_count: int, *, pretrained: bool) -> Network:
         make: Any = self.network
-        network: Network = make(settings, class_count, pretrained=pretrained)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        built = make(settings, class_count, pretrained=pretrained)
+        network: Network = built.to(memory_format=torch.channels_last)
+        return network
 
 
+def _deeplab(backbone: str) -> Architecture:
+    defaults = {
+        "network": {"backbone": backbone},
+        "batch_size": 4,
+        "balance": 0.3,
+        "backbone_rate": 0.1,
+        "first": {"learning_rate": 2e-3, "classifier_rate": 10, "epochs": 30},
+        "later": {
+            "learning_rate": 2e-4,
+            "classifier_rate": 100,
+            "epochs": 12,
+            "freeze_batch_norm": True,
+        },
+    }
+    return Architecture(DeepLabV3, DeepLabSettings, defaults)
+
+
+def _mask2former(backbone: str) -> Architecture:
+    defaults = {
+        "network": {"backbone": backbone},
+        "batch_size": 8,
+        "crop": 512,
+        "backbone_rate": 0.1,
+        "weight_decay": 0.05,
+        "decay_vectors": False,
+        "clip_norm": 0.01,
+        "freeze_batch_norm": True,
+        "first": {"learning_rate": 1e-4, "epochs": 60},
+        "later": {"learning_rate": 5e-5, "epochs": 30},
+    }
+    return Architecture(Mask2Former, Mask2FormerSettings, defaults, TASKS)
+
+
+def _light_mask2former(backbone: str) -> Architecture:
+    network = {
+        "backbone": backbone,
+        "queries": 30,
+        "width": 128,
+        "mask_width": 32,
+        "heads": 4,
+        "encoder_layers": 2,
+        "encoder_feedforward": 256,
+        "decoder_layers": 3,
+        "decoder_feedforward": 512,
+        "points": 2048,
+    }
+    defaults = {
+        "network": network,
+        "batch_size": 8,
+        "weight_decay": 0.05,
+        "decay_vectors": False,
+        "clip_norm": 1,
+        "first": {"learning_rate": 1e-3, "epochs": 16},
+        "later": {"learning_rate": 3e-4, "epochs": 20},
+    }
+    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS)
+
+
+# torchvision's weights, which the papers use, also adapt far sooner than timm's newer ones.
+RESNETS = {f"r{depth}": f"resnet{depth}.tv_in1k" for depth in (18, 50, 101)}
 ARCHITECTURES = {
-    f"deeplabv3-r{depth}": Architecture(
-        DeepLabV3, DeepLabSettings, {"backbone": f"resnet{depth}.tv_in1k"}, "saf+mib"
-    )
-    for depth in (18, 50, 101)
+    **{f"deeplabv3-{size}": _deeplab(backbone) for size, backbone in RESNETS.items()},
+    **{f"mask2former-{size}": _mask2former(backbone) for size, backbone in RESNETS.items()},
+    "mask2former-dino-s": _light_mask2former("vit_small_patch14_dinov2.lvd142m"),
 }
-DEFAULT_ARCHITECTURE = "deeplabv3-r18"
+
+
+def default_architecture(task: object) -> str:
+    return "mask2former-dino-s" if task == "panoptic" else "deeplabv3-r18"
 
 
 def find_architecture(name: str) -> Architecture:

@@ -6,10 +6,9 @@ from typing import Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from segrow.models.backbones import Backbone
-from segrow.models.network import Network, NetworkSettings, PixelOutput
+from segrow.models.network import Network, NetworkSettings, PixelOutput, pad_to_cells
 from segrow.models.pixel_head import GrowingClassifier, best_rows, resize
 
 
@@ -63,7 +62,7 @@ class Decoder(nn.Module):
 
 
 class DeepLabV3(Network):
-    family = "per-pixel"
+    classifier: GrowingClassifier
 
     def __init__(self, settings: DeepLabSettings, class_count: int, *, pretrained: bool) -> None:
         super().__init__(settings)
@@ -88,15 +87,15 @@ class DeepLabV3(Network):
             features = decoder(features, fine)
         return PixelOutput(self.classifier(self.refine(features)))
 
+    def class_parameters(self) -> list[nn.Parameter]:
+        return list(self.classifier.parameters())
+
     def grow(self, count: int) -> None:
         self.classifier.grow(count)
 
     def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
-        # Padding to whole cells keeps every map aligned as it was on the training crops.
-        height, width = image.shape[-2:]
-        below, right = -height % self.stride, -width % self.stride
-        logits = self(functional.pad(image[None], (0, right, 0, below), "replicate")).logits
-        padded = (round(size[0] * (1 + below / height)), round(size[1] * (1 + right / width)))
+        batch, padded = pad_to_cells(image, size, self.stride)
+        logits = self(batch).logits
         return best_rows(logits[0, list(rows)], padded)[: size[0], : size[1]]
 
 

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional
 
 from segrow.settings import Settings
 
@@ -20,6 +21,13 @@ class NetworkSettings(Settings):
     pretrained: bool = True
     short_side: int | None = Field(512, ge=32)
     """Larger images are shrunk to this short side for training and prediction."""
+    enlarge: bool = False
+    """Also bring smaller images up to `short_side`."""
+
+    @property
+    def family(self) -> str:
+        """Which methods fit the network."""
+        return "per-pixel"
 
 
 class PixelOutput(NamedTuple):
@@ -35,13 +43,19 @@ class Network(nn.Module, ABC):
     Its classifier has one row for "unlabelled", then one row a class in the order of learning.
     """
 
-    family: ClassVar[str]
     backbone: nn.Module
-    classifier: nn.Module
+    input_side: int | None = None
+    """If set, it takes whole images resized to a square of this side, and never crops."""
+    target_side: int | None = None
+    """If set, it is trained on label maps of this side."""
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings
+
+    @abstractmethod
+    def class_parameters(self) -> list[nn.Parameter]:
+        """The classifier's."""
 
     @abstractmethod
     def grow(self, count: int) -> None:
@@ -53,3 +67,13 @@ class Network(nn.Module, ABC):
 
         The result has the (height, width) of `size`.
         """
+
+
+def pad_to_cells(
+    image: Tensor, size: tuple[int, int], stride: int
+) -> tuple[Tensor, tuple[int, int]]:
+    """A batch of `image` padded to whole cells, as training crops are, and `size` padded alike."""
+    height, width = image.shape[-2:]
+    below, right = -height % stride, -width % stride
+    padded = (round(size[0] * (1 + below / height)), round(size[1] * (1 + right / width)))
+    return functional.pad(image[None], (0, right, 0, below), "replicate"), padded

@@ -11,7 +11,7 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without instructions for it, bf16 on a CPU is many times slower than fp32.
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 

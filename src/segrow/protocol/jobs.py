@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segrow.data.census import Entry
-from segrow.engine.config import StepConfig
+from segrow.engine.config import StepConfig, for_stage
 from segrow.engine.state import MANIFEST, StepRecord, read_manifest
 from segrow.errors import SegrowError, listed
 from segrow.methods import JOINT
@@ -46,20 +46,15 @@ def resolve_configs(recipe: Recipe, given: Tree, name: str) -> tuple[StepConfig,
         raise SegrowError(f"'{name}' will name a folder, so it cannot hold a slash.")
     method, *assignments = name.split("@")
     own = parse_assignments(assignments)
-    model = str(merge({"model": recipe.model}, given, own)["model"])
-    layers = [recipe.settings_for(model), given, own]
-
-    def resolve(stage: str) -> StepConfig:
-        parts = []
-        for layer in layers:
-            parts += [{k: v for k, v in layer.items() if k not in ("first", "later")}]
-            parts += [layer.get(stage, {})]
-        if not all(isinstance(part, dict) for part in parts):
-            raise SegrowError(f"'{stage}' is a section. Write {stage}.iterations=100, for one.")
-        tree = merge(*parts, {"model": model, "method": method})
-        return StepConfig.resolve(tree, first=stage == "first")
-
-    first, later = resolve("first"), resolve("later")
+    chosen = merge(given, own)
+    task = chosen.get("task", recipe.task)
+    model = str(chosen.get("model") or recipe.model_for(task))
+    layers = [recipe.settings_for(model, task), given, own]
+    fixed = {"model": model, "method": method, "task": task}
+    first, later = (
+        StepConfig.resolve(merge(*(for_stage(layer, first=f) for layer in layers), fixed), first=f)
+        for f in (True, False)
+    )
     if first.network != later.network:
         raise SegrowError("The network cannot differ between steps. Set network.* for all of them.")
     return first, later
@@ -92,7 +87,7 @@ def plan_jobs(
         plan = [PlannedStep(classes_of_all, tuple(images))]
         sized = [sized[0].with_training(iterations=iterations)]
 
-    jobs = []
+    jobs: list[Job] = []
     history: list[Any] = [data_digest, first.model, first.network.model_dump()]
     for number, (planned, config) in enumerate(zip(plan, sized, strict=True), 1):
         settings = config.as_json()

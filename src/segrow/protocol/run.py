@@ -8,6 +8,7 @@ from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, open_split
+from segrow.data.sample import Task
 from segrow.engine.scoring import score_model
 from segrow.engine.state import MANIFEST, ModelState, load_state, save_state
 from segrow.engine.step import run_step
@@ -47,8 +48,11 @@ def bench(
     if not configs:
         raise SegrowError("Name at least one method.")
 
-    training, held_out = _open_splits(data, holdout)
-    classes = find_classes(scenario.classes, training.classes, training.name)
+    task, *others = {first.training.task for first, _ in configs.values()}
+    if others:
+        raise SegrowError("The methods of one run must share a task.")
+    training, held_out = _open_splits(data, holdout, task)
+    classes = scenario.ordered_classes(training.classes, training.name)
     exclusive = find_classes(scenario.exclusive, classes, "the recipe")
     for config in (config for pair in configs.values() for config in pair):
         config.check_classes(training.classes)
@@ -70,6 +74,7 @@ def bench(
         "format_version": FORMAT_VERSION,
         "recipe": chosen.name,
         "scenario": scenario.model_dump(mode="json"),
+        "task": task,
         "holdout": holdout,
         "data": data_digest,
     }
@@ -82,11 +87,11 @@ def bench(
     return header | {"methods": table}
 
 
-def _open_splits(data: PathLike, holdout: int | None) -> tuple[Dataset, Dataset]:
-    training = open_split(data, None, TRAINING_SPLITS)
+def _open_splits(data: PathLike, holdout: int | None, task: Task) -> tuple[Dataset, Dataset]:
+    training = open_split(data, None, TRAINING_SPLITS).for_task(task)
     if holdout is None:
         advice = "Score on a slice of the training images with --holdout 5."
-        return training, open_split(data, None, HELD_OUT_SPLITS, advice)
+        return training, open_split(data, None, HELD_OUT_SPLITS, advice).for_task(task)
     if not 2 <= holdout <= len(training):
         raise SegrowError(f"--holdout must be from 2 to {len(training)}, the number of images.")
     # Runs of neighbours stay together: in video, the next frame would give the answer away.
@@ -122,14 +127,20 @@ def _run_method(
         assert record.scores
         scores = Scores(record.scores["metric"], record.scores["classes"], base_classes)
         name = job.folder.parent.name
-        log.info("%s, step %d of %d: %.1f mIoU", name, number, len(jobs), scores.all or 0)
-        yield scores.as_json() | {
-            "added": list(record.classes),
-            "images": record.images,
-            "iterations": record.settings["iterations"],
-            "seconds": record.seconds,
-            "memory_bytes": record.memory_bytes,
-        }
+        log.info(
+            "%s, step %d of %d: %.1f %s", name, number, len(jobs), scores.all or 0, scores.metric
+        )
+        yield (
+            record.scores
+            | scores.as_json()
+            | {
+                "added": list(record.classes),
+                "images": record.images,
+                "iterations": record.settings["iterations"],
+                "seconds": record.seconds,
+                "memory_bytes": record.memory_bytes,
+            }
+        )
 
 
 def _run_job(job: Job, before: Path | None, training: Dataset, held_out: Dataset) -> ModelState:

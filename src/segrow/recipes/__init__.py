@@ -1,16 +1,17 @@
 """Recipes: a protocol, a class order and the settings to run them with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 
-from segrow.data.names import name_key
+from segrow.data.names import find_classes
+from segrow.data.sample import Task
 from segrow.errors import SegrowError, unknown
 from segrow.files import PathLike, existing
-from segrow.models import DEFAULT_ARCHITECTURE
+from segrow.models import default_architecture
 from segrow.scenario import Protocol
 from segrow.settings import Names, Settings, Tree, merge, read_yaml, validate
 
@@ -19,42 +20,64 @@ FOLDER = Path(__file__).parent
 
 class Scenario(Settings):
     protocol: Protocol
-    classes: Names
-    """In the order of learning."""
+    classes: Names = ()
+    """In the order of learning. By default, the data set's own."""
     steps: tuple[PositiveInt, ...] = Field(min_length=1)
     """How many classes each step adds."""
+    order: str | None = None
+    """One of `orders`, to rearrange the classes by."""
+    orders: dict[str, tuple[int, ...]] = Field(default_factory=dict, exclude=True)
+    """Named lists of positions in `classes`, from 0."""
     shuffle_from: int | None = Field(None, ge=0)
     """The seed shuffles the classes from this position on. 0 gives a wholly random order."""
     exclusive: Names = ()
     """For the saf protocol: classes of step 1 that no later image shows."""
 
-    @model_validator(mode="after")
-    def _fits_together(self) -> Self:
-        keys = [name_key(name) for name in self.classes]
-        if len(set(keys)) != len(keys):
-            raise ValueError("a class is listed twice")
-        if sum(self.steps) != len(keys):
-            raise ValueError(f"the steps add {sum(self.steps)} classes, but {len(keys)} are listed")
-        fixed = keys[: self.steps[0]][: self.shuffle_from]
-        if self.protocol == "saf" and any(name_key(name) not in fixed for name in self.exclusive):
-            raise ValueError("exclusive classes must be in step 1, and not be shuffled")
-        return self
+    def ordered_classes(self, known: Sequence[str], where: str) -> list[str]:
+        """The classes, as the data spells them, before any shuffle."""
+        classes = find_classes(self.classes or known, known, where)
+        if sum(self.steps) != len(classes):
+            raise SegrowError(
+                f"The steps add {sum(self.steps)} classes, but there are {len(classes)}."
+            )
+        if self.order is not None:
+            if self.order not in self.orders:
+                raise unknown("order", self.order, self.orders)
+            if sorted(self.orders[self.order]) != list(range(len(classes))):
+                raise SegrowError(f"The order {self.order} must hold each class's position once.")
+            classes = [classes[position] for position in self.orders[self.order]]
+        fixed = classes[: self.steps[0]][: self.shuffle_from]
+        if self.protocol == "saf" and set(find_classes(self.exclusive, known, where)) - set(fixed):
+            raise SegrowError("Exclusive classes must be in step 1, and not be shuffled.")
+        return classes
 
 
 class Recipe(Settings):
     name: str
     scenario: dict[str, Any]
-    model: str = DEFAULT_ARCHITECTURE
+    task: Task = "semantic"
+    model: str | dict[Task, str] | None = None
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """By pattern of model names. In each, `first` and `later` hold settings for those steps."""
+    """By a pattern for "model" or "model/task". In each, `first` and `later` hold the settings
+    of those steps."""
+
+    def model_for(self, task: Task) -> str:
+        named = self.model.get(task) if isinstance(self.model, dict) else self.model
+        return named or default_architecture(task)
 
     def scenario_with(self, changes: object) -> Scenario:
         if not isinstance(changes, Mapping):
             raise SegrowError("'scenario' is a section. Write scenario.protocol=disjoint, for one.")
         return validate(Scenario, merge(self.scenario, changes))
 
-    def settings_for(self, model: str) -> Tree:
-        return merge(*(tree for key, tree in self.settings.items() if fnmatchcase(model, key)))
+    def settings_for(self, model: str, task: Task) -> Tree:
+        return merge(
+            *(
+                tree
+                for pattern, tree in self.settings.items()
+                if fnmatchcase(f"{model}/{task}" if "/" in pattern else model, pattern)
+            )
+        )
 
 
 def recipe_names() -> list[str]:

@@ -8,4 +8,4 @@ settings:
   deeplabv3-*:
     saf: {foreground: [bicyclist, pole, sign, car, pedestrian], anchor: road}
     first: {iterations: 1000}
-    later: {iterations: 150}
+    later: {iterations: 100}

@@ -24,6 +24,7 @@ settings:
     weight_decay: 0.0001
     warmup: 0
     freeze_batch_norm: false
+    balance: 0
     batch_size: 8
     epochs: 80
     first: {learning_rate: 0.01}

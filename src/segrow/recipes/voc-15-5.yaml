@@ -16,6 +16,7 @@ settings:
     weight_decay: 0.0001
     warmup: 0
     freeze_batch_norm: false
+    balance: 0
     batch_size: 24
     epochs: 30
     first: {learning_rate: 0.01}

@@ -15,6 +15,7 @@ from segrow.data.names import BACKGROUND
 
 MOST_COLOURS = 200
 TINT = 0.55
+SHADES = np.array([1, 0.6, 0.8], np.float32)
 LEGEND_LINE = 22
 
 
@@ -43,10 +44,20 @@ def _distinct_colours(count: int) -> list[Colour]:
     return colours
 
 
-def overlay(image: Pixels, mask: NDArray[Any], classes: Sequence[str]) -> Image.Image:
-    """Tint each pixel by its position in `classes`. Background and -1 are darkened."""
-    palette = np.array([*class_colours(classes), (0, 0, 0)], np.uint8)
-    return Image.fromarray(cv2.addWeighted(image, 1 - TINT, palette.take(mask, axis=0), TINT, 0))
+def overlay(
+    image: Pixels, mask: NDArray[Any], classes: Sequence[str], segments: NDArray[Any] | None = None
+) -> Image.Image:
+    """Tint each pixel by its position in `classes`. Background and -1 are darkened.
+
+    With a map of `segments`, each takes its own shade of its class's colour, and an outline.
+    """
+    tints = np.array([*class_colours(classes), (0, 0, 0)], np.uint8).take(mask, axis=0)
+    if segments is not None:
+        tints = (tints * SHADES.take(segments, mode="wrap")[..., None]).astype(np.uint8)
+    tinted = cv2.addWeighted(image, 1 - TINT, tints, TINT, 0)
+    if segments is not None:
+        tinted[cv2.morphologyEx(segments, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0] = 255
+    return Image.fromarray(tinted)
 
 
 def legend(classes: Sequence[str]) -> Image.Image:

@@ -16,10 +16,18 @@ def figure(score: float | None) -> str:
 def scores_table(scores: Mapping[str, Any]) -> Table:
     """One evaluation, in the form of `eval --json`."""
     groups = ("base", "new", "all") if scores["new"] is not None else ("all",)
+    if scores["metric"] == "miou":
+        named = {**scores["classes"], **{f"mean ({group})": scores[group] for group in groups}}
+        return [("class", "IoU"), *((name, figure(score)) for name, score in named.items())]
+    rows = {
+        **scores["per_class"],
+        **{f"mean ({kind})": scores[kind] for kind in ("things", "stuff")},
+        **{f"mean ({group})": {"pq": scores[group]} for group in groups},
+        "mean (all)": {**scores, "pq": scores["all"]},
+    }
     return [
-        ("class", "IoU"),
-        *((name, figure(score)) for name, score in scores["classes"].items()),
-        *((f"mean ({group})", figure(scores[group])) for group in groups),
+        ("class", "PQ", "SQ", "RQ"),
+        *((name, *(figure(row.get(m)) for m in ("pq", "sq", "rq"))) for name, row in rows.items()),
     ]
 
 

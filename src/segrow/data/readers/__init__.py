@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from segrow.data.dataset import Dataset
-from segrow.data.readers import bdd100k, camvid, cityscapes, plain, voc
+from segrow.data.readers import ade20k, bdd100k, camvid, cityscapes, coco_panoptic, plain, voc
 from segrow.errors import SegrowError, listed, unknown
 from segrow.files import PathLike, existing, visible_entries
 
@@ -16,6 +16,8 @@ READERS: dict[str, Callable[[Path], Splits]] = {
     "cityscapes": cityscapes.find_splits,
     "bdd100k": bdd100k.find_splits,
     "voc": voc.find_splits,
+    "ade20k": ade20k.find_splits,
+    "coco-panoptic": coco_panoptic.find_splits,
     "camvid": camvid.find_splits,
 }
 """A reader returns no splits for a folder that is not in its format."""
@@ -41,7 +43,8 @@ def find_splits(path: PathLike) -> Splits:
     found = listed([entry.name for entry in visible_entries(root)]) or "nothing"
     raise SegrowError(
         f"{root} is in no format that segrow reads. It holds {found}. Expected images/, masks/ "
-        "and classes.txt, or CamVid, Cityscapes, BDD100K or PASCAL VOC in their own layouts."
+        "and classes.txt, or CamVid, Cityscapes, BDD100K, PASCAL VOC, ADE20K or COCO panoptic "
+        "in their own layouts."
     )
 
 

@@ -1,10 +1,14 @@
-"""Cityscapes: leftImg8bit/ and gtFine/, read from the labelIds files."""
+"""Cityscapes: leftImg8bit/ and gtFine/, read from the labelIds and instanceIds files."""
 
 from functools import partial
 from pathlib import Path
 
-from segrow.data.images import Colour
-from segrow.data.readers.pairs import MaskCode, Opener
+import numpy as np
+
+from segrow.data.dataset import Dataset
+from segrow.data.images import Colour, read_mask
+from segrow.data.readers.pairs import MaskCode, Opener, by_stem
+from segrow.data.sample import Labels, Segment, values_in
 
 CLASSES: dict[str, tuple[int, Colour]] = {
     "road": (7, (128, 64, 128)),
@@ -32,15 +36,36 @@ CLASSES: dict[str, tuple[int, Colour]] = {
 CODE = MaskCode(
     dict.fromkeys([*range(34), 255]) | {label_id: name for name, (label_id, _) in CLASSES.items()}
 )
+THINGS = list(CLASSES)[11:]
+FIRST_INSTANCE = 1000
 
 
 def find_splits(root: Path) -> dict[str, Opener]:
     images, masks = root / "leftImg8bit", root / "gtFine"
     # The labels of `test` are withheld: its files mark nothing that is scored.
     return {
-        name: partial(
-            CODE.pair_folders, images / name, masks / name, "_leftImg8bit", "_gtFine_labelIds"
-        )
+        name: partial(_open, images / name, masks / name)
         for name in ("train", "val")
         if (images / name).is_dir() and (masks / name).is_dir()
     }
+
+
+def _open(images: Path, masks: Path) -> Dataset:
+    data = CODE.pair_folders(images, masks, "_leftImg8bit", "_gtFine_labelIds")
+    if not by_stem(masks, "_gtFine_instanceIds"):
+        return data
+    read = {
+        r.id: partial(_read_instances, masks / f"{r.id}_gtFine_instanceIds.png")
+        for r in data.records
+    }
+    return data.with_instances(THINGS, read)
+
+
+def _read_instances(path: Path) -> Labels:
+    """A value is label id * 1000 + instance. A bare label id is stuff, or a crowd of things."""
+    mask, segments = read_mask(path), {}
+    for value in values_in(mask):
+        bare = value < FIRST_INSTANCE
+        if name := CODE.meanings.get(value if bare else value // FIRST_INSTANCE):
+            segments[value] = Segment(name, crowd=bare and name in THINGS)
+    return Labels.from_segments(mask, segments, CLASSES, ~np.isin(mask, list(segments)))

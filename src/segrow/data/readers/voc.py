@@ -3,9 +3,12 @@
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from segrow.data.dataset import Dataset
+from segrow.data.images import read_mask
 from segrow.data.readers.pairs import MaskCode, Opener, by_stem, paired
-from segrow.data.sample import by_position
+from segrow.data.sample import UNLABELLED, Labels, by_position, values_in
 from segrow.errors import SegrowError
 from segrow.files import read_text, visible_entries
 
@@ -33,6 +36,7 @@ CLASSES = [
     "tvmonitor",
 ]
 CODE = MaskCode(by_position(CLASSES))
+VOID = 255
 LIST_FOLDERS = ("ImageSets/Segmentation", "splits")
 
 
@@ -58,7 +62,8 @@ def find_splits(root: Path) -> dict[str, Opener]:
 
 
 def _open(root: Path, list_file: Path) -> Dataset:
-    masks = by_stem(root / "SegmentationClassAug") | by_stem(root / "SegmentationClass")
+    official = by_stem(root / "SegmentationClass")
+    masks = by_stem(root / "SegmentationClassAug") | official
     pairs = paired(by_stem(root / "JPEGImages"), masks)
     stems = [_stem(line.strip()) for line in read_text(list_file).splitlines() if line.strip()]
     problems = [
@@ -66,7 +71,32 @@ def _open(root: Path, list_file: Path) -> Dataset:
         for stem in stems
         if stem not in pairs
     ]
-    return CODE.dataset(list_file, {stem: pairs[stem] for stem in stems if stem in pairs}, problems)
+    data = CODE.dataset(list_file, {stem: pairs[stem] for stem in stems if stem in pairs}, problems)
+    if not (root / "SegmentationObject").is_dir():
+        return data
+    read = {
+        stem: partial(_read_instances, path, root / "SegmentationObject" / path.name)
+        for stem, path in official.items()
+    }
+    return data.with_instances(CLASSES[1:], read)
+
+
+def _read_instances(class_file: Path, object_file: Path) -> Labels:
+    """Each object takes the class that most of its pixels have."""
+    labels, objects = (
+        CODE.read(class_file, {name: name for name in CLASSES}),
+        read_mask(object_file),
+    )
+    if objects.shape != labels.ids.shape:
+        raise SegrowError(f"{object_file} is not the size of {class_file}.")
+    segments = {
+        value: labels.segments[np.bincount(inside).argmax()]
+        for value in values_in(objects)
+        if value not in (0, VOID)
+        and len(inside := labels.ids[(objects == value) & (labels.ids >= 0)])
+    }
+    ignored = (labels.ids != UNLABELLED) & ~np.isin(objects, list(segments))
+    return Labels.from_segments(objects, segments, CLASSES[1:], ignored)
 
 
 def _stem(line: str) -> str:

@@ -1,0 +1,115 @@
+"""COCO's panoptic form: a JSON file of segments, and a PNG of their ids for each image."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from segrow.data.dataset import Dataset, Record, read_filtered
+from segrow.data.images import read_image
+from segrow.data.names import BACKGROUND, respell
+from segrow.data.readers.pairs import Opener, by_stem
+from segrow.data.sample import Labels, Segment
+from segrow.errors import SegrowError
+from segrow.files import read_text
+
+ID_WEIGHTS = np.array([1, 256, 256**2], np.int32)
+"""A segment's id is its red, green and blue times these. 0 is void."""
+
+
+class Category(BaseModel):
+    id: int
+    name: str
+    isthing: bool = True
+
+
+class SegmentInfo(BaseModel):
+    id: int
+    category_id: int
+    iscrowd: bool = False
+
+
+class Annotation(BaseModel):
+    file_name: str
+    segments_info: list[SegmentInfo]
+
+    @property
+    def stem(self) -> str:
+        return str(PurePosixPath(self.file_name.replace("\\", "/")).with_suffix(""))
+
+
+class Document(BaseModel):
+    annotations: list[Annotation]
+    categories: list[Category]
+
+
+class PanopticFile:
+    """A JSON file and the folder of its PNGs."""
+
+    def __init__(self, path: Path, pngs: Path) -> None:
+        try:
+            document = Document.model_validate_json(read_text(path))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"])) or "the top"
+            raise SegrowError(
+                f"{path} is not COCO panoptic JSON at {where}: {problem['msg']}."
+            ) from None
+        names = respell(category.name for category in document.categories)
+        pairs = list(zip(document.categories, names, strict=True))
+        self._path, self._names = path, {category.id: name for category, name in pairs}
+        self.classes = list(dict.fromkeys(names))
+        self.things = [name for category, name in pairs if category.isthing]
+        files = by_stem(pngs)
+        self.readers: dict[str, Callable[[], Labels]] = {
+            entry.stem: partial(self._read, entry, files.get(entry.stem), pngs)
+            for entry in document.annotations
+        }
+
+    def _read(self, annotation: Annotation, png: Path | None, pngs: Path) -> Labels:
+        if png is None:
+            raise SegrowError(f"{self._path} lists {annotation.file_name}, which is not in {pngs}.")
+        segments = {}
+        for info in annotation.segments_info:
+            if info.category_id not in self._names:
+                raise SegrowError(
+                    f"{self._path}: {annotation.file_name} has a category that is not listed, "
+                    f"{info.category_id}."
+                )
+            segments[info.id] = Segment(self._names[info.category_id], info.iscrowd)
+        ids = read_image(png) @ ID_WEIGHTS
+        return Labels.from_segments(ids, segments, self.classes, ids == 0)
+
+
+def find_splits(root: Path) -> dict[str, Opener]:
+    """annotations/panoptic_train2017.json, say, goes with train2017/ and is the split train."""
+    splits: dict[str, Opener] = {}
+    for path in sorted([*root.glob("annotations/panoptic_*.json"), *root.glob("panoptic_*.json")]):
+        name = path.stem.removeprefix("panoptic_")
+        images = next((f for f in (root / name, root / "images" / name) if f.is_dir()), None)
+        pngs = root / path.stem if (root / path.stem).is_dir() else path.with_suffix("")
+        if images:
+            splits[name.rstrip("0123456789") or name] = partial(_open, path, pngs, images)
+    return splits
+
+
+def _open(path: Path, pngs: Path, folder: Path) -> Dataset:
+    file, images = PanopticFile(path, pngs), by_stem(folder)
+    records = []
+    for stem, read in file.readers.items():
+        if stem in images:
+            labels = partial(read_filtered, read)
+            records.append(
+                Record(stem, str(images[stem]), partial(read_image, images[stem]), labels, labels)
+            )
+    problems = [
+        f"{path} lists {stem}, which is not in {folder}."
+        for stem in file.readers
+        if stem not in images
+    ]
+    names = {name: name for name in file.classes if name != BACKGROUND}
+    return Dataset(
+        str(path), records, names, BACKGROUND in file.classes, problems, frozenset(file.things)
+    )

@@ -1,0 +1,75 @@
+"""Frozen backbones' features on disk, under a size cap."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import safetensors.torch
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from torch import Tensor
+
+from segrow.errors import SegrowError
+from segrow.models.frozen import recalling
+
+DEFAULT_GIGABYTES = 10
+KEPT_WHEN_FULL = 0.8
+
+
+class FeatureCache:
+    """When it is full, the entries used longest ago go. Any entry can be computed again."""
+
+    def __init__(self, folder: Path, most_bytes: float) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
+        self._bytes: int | None = None
+
+    def __call__(self, key: str, compute: Callable[[], Tensor]) -> Tensor:
+        path = self._folder / f"{key}.safetensors"
+        with suppress(OSError, SafetensorError, KeyError):
+            features = safetensors.torch.load_file(path)["features"]
+            os.utime(path)
+            return features
+        features = compute()
+        if features.nbytes < self._most_bytes:
+            with suppress(OSError):  # A full or read-only disk only costs time.
+                self._store(path, safetensors.torch.save({"features": features.cpu()}))
+        return features
+
+    def _store(self, path: Path, data: bytes) -> None:
+        # Features give away much of an image, so other users may not read them.
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._bytes is None or self._bytes + len(data) > self._most_bytes:
+            self._bytes = self._make_room(len(data))
+        partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        self._bytes += len(data)
+
+    def _make_room(self, needed: int) -> int:
+        """Returns the bytes left in the cache."""
+        entries = [(s.st_mtime, s.st_size, p) for p in self._folder.iterdir() for s in [p.stat()]]
+        total = sum(size for _, size, _ in entries)
+        if total + needed > self._most_bytes:
+            for _, size, path in sorted(entries):
+                if total + needed <= KEPT_WHEN_FULL * self._most_bytes:
+                    break
+                path.unlink(missing_ok=True)
+                total -= size
+        return total
+
+
+@contextmanager
+def cached_features() -> Iterator[None]:
+    """Use the cache that SEGROW_CACHE and SEGROW_CACHE_GB describe."""
+    root = Path(os.environ.get("SEGROW_CACHE") or user_cache_path("segrow"))
+    try:
+        gigabytes = float(os.environ.get("SEGROW_CACHE_GB", DEFAULT_GIGABYTES))
+    except ValueError:
+        raise SegrowError("SEGROW_CACHE_GB must be a number.") from None
+    with recalling(FeatureCache(root / "segrow-features", gigabytes * 1e9)):
+        yield

@@ -1,0 +1,130 @@
+"""SimCIS's virtual queries (Eq. 7 to 11): stored queries that stand in for absent classes."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from segrow.data.sample import Sample
+from segrow.methods.component import SELECTED, Batch, Component, Forward, Step, byte_tensor
+from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
+from segrow.methods.objectives import match_queries, query_settings
+from segrow.models.mask2former.criterion import focal_loss
+from segrow.models.mask2former.decoder import QueryOutput
+from segrow.models.mask2former.matcher import Matching, class_weight
+from segrow.models.mask2former.network import Mask2Former
+from segrow.settings import Settings
+
+DEFAULT_LENGTH = 80
+LEVELS = 127
+"""Stored values are whole multiples of a vector's largest one, divided by this."""
+
+
+class VirtualQuerySettings(Settings):
+    per_image: int = Field(5, ge=0)
+    """How many are replayed."""
+    length: int | None = Field(None, ge=1)
+    """Of each class's queue. By default as long as before, at first 80."""
+    exponent: float = Field(0.5, ge=0)
+    """How strongly the classes that the new images lack are favoured (Eq. 9)."""
+
+
+class VirtualQueries(Component):
+    name = "vq"
+    families = (SELECTED,)
+    settings_type = VirtualQuerySettings
+    keeps_memory = True
+    settings: VirtualQuerySettings
+
+    def __init__(self, settings: VirtualQuerySettings) -> None:
+        super().__init__(settings)
+        self._length = settings.length or DEFAULT_LENGTH
+        self.queues: dict[int, Tensor] = {}
+        """By classifier row, the newest matched queries (n, D), oldest first."""
+
+    def begin_step(self, step: Step) -> None:
+        assert isinstance(step.student.network, Mask2Former)
+        self._decoder, self._device = step.student.network.decoder, step.student.device
+        self._class_weight = class_weight(query_settings(step))
+        self._old_rows = [
+            row for name, row in step.student.rows.items() if row and name not in step.classes
+        ]
+        self._weights = sampling_weights(
+            count_pseudo_segments(step)[self._old_rows], self.settings.exponent
+        )
+
+    def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
+        weights = self._weights * [row in self.queues for row in self._old_rows]
+        count = self.settings.per_image * len(batch.ids)
+        if not (count and weights.any()):
+            return {}
+        rng = np.random.default_rng(batch.seed)
+        rows = rng.choice(self._old_rows, count, p=weights / weights.sum()).tolist()
+        queries = torch.stack(
+            [self.queues[r][int(rng.integers(len(self.queues[r])))] for r in rows]
+        )
+        logits = self._decoder.classify_virtual(queries.to(self._device))
+        loss = focal_loss(logits, torch.tensor(rows, device=self._device))
+        return {"virtual": self._class_weight * loss / forward.matching.segment_count}
+
+    def after_update(self, batch: Batch, forward: Forward) -> None:
+        self.enqueue(forward.student, forward.matching)
+
+    def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
+        """Step 1 is trained without components, so its queries are collected afterwards."""
+        for batch in () if step.teacher else step.epoch():
+            output = step.student.run(batch.images)
+            with step.student.arithmetic():
+                self.enqueue(output, match_queries(step, batch, output))
+            if sum(map(len, self.queues.values())) == self._length * len(step.classes):
+                break
+
+    def enqueue(self, output: QueryOutput, matching: Matching) -> None:
+        """Eq. 8: keep the decoder's input for each query that its last layer matched."""
+        last = matching.layer == len(output.logits) - 1
+        queries = output.queries.detach()[matching.image[last], matching.query[last]].float().cpu()
+        rows = matching.row[last].cpu()
+        for row in rows.unique().tolist():
+            earlier = self.queues.get(row, queries[:0])
+            self.queues[row] = torch.cat([earlier, queries[rows == row]])[-self._length :]
+
+    def memory(self) -> dict[str, Tensor]:
+        if not self.queues:
+            return {}
+        queries = torch.cat(list(self.queues.values()))
+        steps = (queries.abs().amax(dim=1, keepdim=True) / LEVELS).clamp(min=1e-4).half()
+        codes = (queries / steps).round().clamp(-LEVELS, LEVELS).to(torch.int8)
+        return {
+            "codes": byte_tensor(zlib.compress(codes.numpy().tobytes())),
+            "steps": steps,
+            "sizes": torch.tensor([(row, len(queue)) for row, queue in self.queues.items()]),
+            "length": torch.tensor(self._length),
+        }
+
+    def load_memory(self, memory: Mapping[str, Tensor]) -> None:
+        self._length = self.settings.length or int(memory["length"])
+        codes = byte_tensor(zlib.decompress(memory["codes"].numpy().data)).view(torch.int8)
+        queries = codes.view(len(memory["steps"]), -1) * memory["steps"].float()
+        rows, sizes = memory["sizes"].T.tolist()
+        queues = (queue[-self._length :] for queue in queries.split(sizes))
+        self.queues = dict(zip(rows, queues, strict=True))
+
+
+def count_pseudo_segments(step: Step) -> np.ndarray:
+    """How many segments of each row the teacher finds in one pass over the step's images."""
+    assert step.teacher
+    labeller, counts = MaskPseudoLabels(MaskPseudoSettings()), np.zeros(len(step.student.rows))
+    labeller.begin_step(step)
+    for batch in step.epoch():
+        with step.teacher.arithmetic():
+            rows = labeller.label(batch, step.teacher.run(batch.images)).rows
+        counts += np.bincount(rows[:, batch.rows.shape[1] :].flatten().cpu(), minlength=len(counts))
+    return counts
+
+
+def sampling_weights(counts: np.ndarray, exponent: float) -> np.ndarray:
+    """Eq. 9, with 1 added to each count."""
+    return np.asarray((counts + 1).sum() / (counts + 1)) ** exponent

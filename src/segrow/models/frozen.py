@@ -1,0 +1,109 @@
+"""A frozen ViT. It is named by a model, not copied into it, and its features can be cached."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from segrow.errors import SegrowError
+from segrow.models.backbones import create_timm_model
+from segrow.models.network import NetworkSettings
+
+Recall = Callable[[str, Callable[[], Tensor]], Tensor]
+"""Returns the tensor stored under a key, computing it if there is none."""
+
+READ_DEPTHS = (0.5, 0.75, 1)
+"""The blocks whose outputs are the features, as shares of the depth."""
+
+_recall: ContextVar[Recall] = ContextVar("recall", default=lambda key, compute: compute())
+
+
+@contextmanager
+def recalling(recall: Recall) -> Iterator[None]:
+    """Within the block, frozen backbones look their features up before computing them."""
+    token = _recall.set(recall)
+    try:
+        yield
+    finally:
+        _recall.reset(token)
+
+
+class FrozenBackbone(nn.Module):
+    """Maps uint8 RGB squares (B, 3, side, side) to one map of patch features."""
+
+    checksum: Tensor
+
+    def __init__(self, settings: NetworkSettings, side: int) -> None:
+        super().__init__()
+        # Not a submodule: all copies share it, and it stays out of the saved weights.
+        self._load = partial(_load, settings.backbone, settings.weights, settings.pretrained, side)
+        vit, self._digest = self._load(torch.device("cpu"), bf16=False)
+        patch = vit.patch_embed.patch_size[0]
+        if side % patch:
+            raise SegrowError(
+                f"The size {side} is not a multiple of the backbone's patch, {patch}."
+            )
+        self.channels, self.patches = [vit.embed_dim * len(READ_DEPTHS)], side // patch
+        self._name = settings.weights or settings.backbone
+        self.register_buffer("checksum", torch.tensor(list(self._digest), dtype=torch.uint8))
+        self.register_load_state_dict_post_hook(FrozenBackbone._verify)  # type: ignore[no-untyped-call]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        bf16 = torch.is_autocast_enabled(images.device.type)
+        features = []
+        # One at a time, so that an image's features never depend on the rest of its batch.
+        for image, pixels in zip(images, images.permute(0, 2, 3, 1).cpu(), strict=True):
+            key = hashlib.sha256(self._digest + f"{pixels.shape} {bf16} {READ_DEPTHS}".encode())
+            key.update(pixels.contiguous().numpy().data)
+            compute = partial(self._compute, image, bf16=bf16)
+            features.append(_recall.get()(key.hexdigest(), compute).to(images.device))
+        stacked = torch.stack(features).permute(0, 3, 1, 2)
+        return [stacked if bf16 else stacked.float()]
+
+    @torch.no_grad()
+    def _compute(self, image: Tensor, *, bf16: bool) -> Tensor:
+        """(rows, columns, channels), rounded as the cache stores it."""
+        vit, _ = self._load(image.device, bf16=bf16)
+        mean, deviation = (torch.tensor(vit.pretrained_cfg[key]) for key in ("mean", "std"))
+        pixels = (image / 255 - mean.to(image.device)[:, None, None]) / deviation.to(image.device)[
+            :, None, None
+        ]
+        blocks = [max(0, round(share * len(vit.blocks)) - 1) for share in READ_DEPTHS]
+        distinct = sorted(set(blocks))
+        outputs = vit.forward_intermediates(
+            pixels[None], distinct, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        tokens = torch.cat([outputs[distinct.index(block)][0] for block in blocks], dim=-1)
+        return tokens.view(self.patches, self.patches, -1).bfloat16()
+
+    def _verify(self, _: object) -> None:
+        if bytes(self.checksum.tolist()) != self._digest:
+            raise SegrowError(
+                f"The backbone {self._name} is not the one that this model was trained on."
+            )
+
+
+@lru_cache(maxsize=4)
+def _load(
+    name: str, weights: str | None, pretrained: bool, side: int, device: torch.device, *, bf16: bool
+) -> tuple[Any, bytes]:
+    """The ViT, and a digest of its weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # Untrained backbones must be repeatable too.
+        options = {"num_classes": 0, "dynamic_img_size": True}
+        vit = create_timm_model(name, weights, pretrained=pretrained, **options)
+    digest = hashlib.sha256()
+    for parameter in vit.parameters():
+        digest.update(parameter.detach().contiguous().numpy().data)
+    # After the digest, since resizing rounds differently from one processor to the next.
+    vit.set_input_size(img_size=(side, side))
+    vit.requires_grad_(False).eval().to(device)
+    for module in vit.modules():
+        if bf16 and isinstance(module, nn.Linear):
+            module.bfloat16()
+    return vit, digest.digest()

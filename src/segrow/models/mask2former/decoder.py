@@ -1,0 +1,215 @@
+"""The masked-attention query decoder, with learned queries or with SimCIS's selected ones."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from segrow.models.mask2former.layers import (
+    FeedForward,
+    cell_centres,
+    grid_encoding,
+    init_matrices,
+    mlp,
+    sine_encoding,
+    size_of,
+    to_tokens,
+)
+from segrow.models.mask2former.settings import Mask2FormerSettings
+from segrow.models.pixel_head import resize
+
+SMALLEST_ANCHOR = 0.05
+PRIOR_PROBABILITY = 0.01
+
+
+class Scene(NamedTuple):
+    """What queries attend to. The lists hold one entry a level, coarsest first."""
+
+    values: list[Tensor]
+    """(B, cells, D)."""
+    keys: list[Tensor]
+    coarse_masks: list[Tensor]
+    """(B, M, cells): the mask features at the level's size, without gradient."""
+    anchors: Tensor
+    """(all cells, 4): boxes as centre and size."""
+    mask_features: Tensor
+    """(B, M, h, w)."""
+
+
+class QueryOutput(NamedTuple):
+    """Predictions before the first layer and after each: L = layers + 1."""
+
+    logits: Tensor
+    """(L, B, N, 1 + classes) in fp32. Row 0 is no-object, which selected queries do not use."""
+    embeddings: Tensor
+    """(L, B, N, M). A mask's logits are its embedding times the mask features."""
+    boxes: Tensor | None
+    """(L, B, N, 4) as centre and size in [0, 1]."""
+    queries: Tensor
+    """(B, N, D): the decoder's input."""
+    selected: Tensor | None
+    """(B, N): the cell that each query was taken from."""
+    scene: Scene
+
+
+class Attention(nn.Module):
+    """Residual multi-head attention, normalised afterwards."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self,
+        queries: Tensor,
+        positions: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        allowed: Tensor | None = None,
+    ) -> Tensor:
+        q, k, v = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for part in (self.query(queries + positions), self.key(keys), self.value(values))
+        )
+        attended = functional.scaled_dot_product_attention(q, k, v, allowed)
+        result: Tensor = self.norm(queries + self.output(attended.transpose(1, 2).flatten(2)))
+        return result
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, settings: Mask2FormerSettings) -> None:
+        super().__init__()
+        self.self_first = settings.selects
+        self.self_attention = Attention(settings.width, settings.heads)
+        self.cross_attention = Attention(settings.width, settings.heads)
+        self.feed_forward = FeedForward(settings.width, settings.decoder_feedforward)
+        init_matrices(self)
+
+    def forward(
+        self, queries: Tensor, positions: Tensor, keys: Tensor, values: Tensor, allowed: Tensor
+    ) -> Tensor:
+        if self.self_first:
+            queries = self.self_attention(queries, positions, queries + positions, queries)
+        queries = self.cross_attention(queries, positions, keys, values, allowed)
+        if not self.self_first:
+            queries = self.self_attention(queries, positions, queries + positions, queries)
+        result: Tensor = self.feed_forward(queries)
+        return result
+
+
+class QueryClassifier(nn.Linear):
+    """Row 0 for no-object, then one row a class. The rows are also SimCIS's prototypes."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+    @torch.no_grad()
+    def grow(self, count: int) -> None:
+        """New classes start as the mean class: weakly drawn to objects, and to nothing else."""
+        self.weight, self.bias = (
+            nn.Parameter(torch.cat([rows, *[rows[1:].mean(dim=0, keepdim=True)] * count]))
+            for rows in (self.weight, self.bias)
+        )
+        self.out_features += count
+
+
+class QueryDecoder(nn.Module):
+    def __init__(self, settings: Mask2FormerSettings, class_count: int, level_count: int) -> None:
+        super().__init__()
+        self.settings, width = settings, settings.width
+        self.level_embedding = nn.Parameter(torch.randn(level_count, width))
+        self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
+        self.norm = nn.LayerNorm(width)
+        self.classifier = QueryClassifier(width, 1 + class_count)
+        self.mask_head = mlp(width, width, width, settings.mask_width)
+        if settings.selects:
+            self.candidate = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+            self.box_head = mlp(width, width, width, 4)
+            self.box_position = mlp(2 * width, width, width)
+            self.position_scale = mlp(width, width, width)
+            for parameter in self.box_head[-1].parameters():
+                nn.init.zeros_(parameter)
+            nn.init.constant_(self.classifier.bias, -math.log(1 / PRIOR_PROBABILITY - 1))
+        else:
+            self.query_embedding = nn.Parameter(torch.randn(settings.queries, width))
+            self.position_embedding = nn.Parameter(torch.randn(settings.queries, width))
+
+    def read(self, levels: Sequence[Tensor], mask_features: Tensor) -> Scene:
+        values, keys, coarse_masks, anchors = [], [], [], []
+        for index, level in enumerate(levels):
+            size, device = size_of(level), level.device
+            values.append(to_tokens(level) + self.level_embedding[index])
+            keys.append(values[-1] + grid_encoding(size, self.settings.width, device))
+            # Resizing commutes with the mask product, so attention needs no full-size mask.
+            coarse_masks.append(resize(mask_features.detach(), size).flatten(2))
+            side = SMALLEST_ANCHOR * 2**index
+            anchors.append(functional.pad(cell_centres(size, device), (0, 2), value=side))
+        return Scene(values, keys, coarse_masks, torch.cat(anchors), mask_features)
+
+    def forward(self, scene: Scene, selected: Tensor | None = None) -> QueryOutput:
+        """Decode the best cells, or else the `selected` ones (B, N), or the learned queries."""
+        selects = self.settings.selects
+        boxes = []
+        if selects:
+            selected = self._select(scene) if selected is None else selected
+            start = self.features_at(scene, selected)
+            boxes.append(self._refine(scene.anchors[selected], start))
+        else:
+            start = self.query_embedding.expand(len(scene.mask_features), -1, -1)
+        normed = [self.norm(start)]
+        embeddings = [self.mask_head(normed[0])]
+        queries = start.detach() if selects and self.settings.stop_gradient else start
+        for index, layer in enumerate(self.layers):
+            level = index % len(scene.values)
+            allowed = embeddings[-1].detach() @ scene.coarse_masks[level] >= 0
+            allowed |= ~allowed.any(dim=-1, keepdim=True)
+            positions = self._positions(queries, boxes[-1]) if selects else self.position_embedding
+            queries = layer(
+                queries, positions, scene.keys[level], scene.values[level], allowed[:, None]
+            )
+            normed.append(self.norm(queries))
+            embeddings.append(self.mask_head(normed[-1]))
+            if selects:
+                boxes.append(self._refine(boxes[-1], queries))
+        logits, all_boxes = (
+            self.classifier(torch.stack(normed)),
+            torch.stack(boxes) if boxes else None,
+        )
+        return QueryOutput(logits, torch.stack(embeddings), all_boxes, start, selected, scene)
+
+    def features_at(self, scene: Scene, cells: Tensor) -> Tensor:
+        """SimCIS Eq. 5: the queries (B, N, D) that start from `cells` (B, N)."""
+        values = torch.cat(scene.values, dim=1).take_along_dim(cells[..., None], dim=1)
+        queries: Tensor = self.candidate(values)
+        return queries
+
+    def classify(self, queries: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.norm(queries))
+        return logits
+
+    def classify_virtual(self, queries: Tensor) -> Tensor:
+        """SimCIS Eq. 11: queries (J, D) skip all attention. Gives logits (L, J, 1 + classes)."""
+        states = [queries]
+        for layer in self.layers:
+            states.append(layer.get_submodule("feed_forward")(states[-1]))
+        return self.classify(torch.stack(states))
+
+    @torch.no_grad()
+    def _select(self, scene: Scene) -> Tensor:
+        """SimCIS Eq. 4: the cells most like any class's prototype."""
+        scores = self.classify(self.candidate(torch.cat(scene.values, dim=1)))[..., 1:].amax(dim=-1)
+        return scores.topk(min(self.settings.queries, scores.shape[1])).indices
+
+    def _refine(self, boxes: Tensor, queries: Tensor) -> Tensor:
+        return torch.sigmoid(self.box_head(queries).float() + boxes.detach().logit(eps=1e-5))
+
+    def _positions(self, queries: Tensor, boxes: Tensor) -> Tensor:
+        encoding = sine_encoding(boxes.detach()[..., [1, 0, 2, 3]], self.settings.width // 2)
+        positions: Tensor = self.position_scale(queries) * self.box_position(encoding)
+        return positions

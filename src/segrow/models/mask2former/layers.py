@@ -1,0 +1,67 @@
+"""Small layers that the pixel decoders and the query decoder share."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+SINE_BASE = 10_000
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+class FeedForward(nn.Module):
+    """A residual two-layer MLP, normalised afterwards."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.layers = mlp(width, hidden, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        result: Tensor = self.norm(tokens + self.layers(tokens))
+        return result
+
+
+def sine_encoding(coordinates: Tensor, width: int) -> Tensor:
+    """(..., C) coordinates in [0, 1] -> (..., C * width) interleaved sines and cosines."""
+    periods = SINE_BASE ** (torch.arange(0, width, 2, device=coordinates.device) / width)
+    angles = coordinates.float()[..., None] * (2 * math.pi) / periods
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-3)
+
+
+@lru_cache(maxsize=16)
+def grid_encoding(size: tuple[int, int], width: int, device: torch.device) -> Tensor:
+    """(h * w, width): the encoding of each cell's (y, x)."""
+    axes = [torch.arange(1, side + 1, device=device) / side for side in size]
+    return sine_encoding(torch.cartesian_prod(*axes), width // 2)
+
+
+def cell_centres(size: tuple[int, int], device: torch.device) -> Tensor:
+    """(h * w, 2): each cell's (x, y) in [0, 1]."""
+    axes = [(torch.arange(side, device=device) + 0.5) / side for side in size]
+    return torch.cartesian_prod(*axes).flip(-1)
+
+
+def size_of(maps: Tensor) -> tuple[int, int]:
+    return maps.shape[-2], maps.shape[-1]
+
+
+def to_tokens(maps: Tensor) -> Tensor:
+    """(B, C, h, w) -> (B, h * w, C), which is free for channels-last maps."""
+    return maps.flatten(2).transpose(1, 2)
+
+
+def to_maps(tokens: Tensor, size: tuple[int, int]) -> Tensor:
+    return torch.unflatten(tokens, 1, size).permute(0, 3, 1, 2)
+
+
+def init_matrices(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        if parameter.dim() > 1:
+            nn.init.xavier_uniform_(parameter)

@@ -1,0 +1,58 @@
+"""A pixel decoder for a frozen ViT, small enough to train on a CPU."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from segrow.models.mask2former.layers import FeedForward, grid_encoding, size_of, to_maps, to_tokens
+from segrow.models.mask2former.settings import Mask2FormerSettings
+
+LEVELS = 2
+CELLS_A_PATCH = 4
+"""Along each side, in the mask features."""
+
+
+class LocalLayer(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.mix = nn.Conv2d(width, width, 3, padding=1)
+        self.feed_forward = FeedForward(width, hidden)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return to_maps(self.feed_forward(to_tokens(maps + self.mix(maps).relu())), size_of(maps))
+
+
+class LightPixelDecoder(nn.Module):
+    """Patch features and the photo -> levels of 2x2 patches and of patches, and mask features."""
+
+    def __init__(self, channels: Sequence[int], settings: Mask2FormerSettings) -> None:
+        super().__init__()
+        width, mask_width = settings.width, settings.mask_width
+        self.project = nn.Sequential(nn.Linear(channels[0], width), nn.LayerNorm(width))
+        self.place = nn.Linear(width, width)
+        self.layers = nn.Sequential(
+            *(
+                LocalLayer(width, settings.encoder_feedforward)
+                for _ in range(settings.encoder_layers)
+            )
+        )
+        self.unfold = nn.Linear(width, mask_width * CELLS_A_PATCH**2)
+        self.edges = nn.Conv2d(3, mask_width, 4, stride=2, padding=1)
+        self.sharpen = nn.Conv2d(mask_width, mask_width, 3, padding=1)
+
+    def forward(self, features: Sequence[Tensor], images: Tensor) -> tuple[list[Tensor], Tensor]:
+        (patches,) = features
+        rows, columns = size = size_of(patches)
+        tokens = self.project(to_tokens(patches))
+        # Two objects of one class can look alike in all but their place.
+        tokens = tokens + self.place(grid_encoding(size, tokens.shape[-1], tokens.device))
+        level = self.layers(to_maps(tokens, size))
+
+        cells = self.unfold(to_tokens(level))
+        cells = cells.view(len(cells), rows, columns, CELLS_A_PATCH, CELLS_A_PATCH, -1)
+        masks = cells.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+        twice = [2 * side for side in size_of(masks)]
+        photo = functional.interpolate(images.float(), twice, mode="bilinear") / 64 - 2
+        masks = masks + self.sharpen((masks + self.edges(photo)).relu())
+        return [functional.avg_pool2d(level, 2, ceil_mode=True), level], masks

@@ -1,0 +1,99 @@
+"""Hungarian matching of queries to segments, for all outputs of the decoder at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+from torch.nn import functional
+
+from segrow.data.sample import IGNORE
+from segrow.models.mask2former.decoder import QueryOutput
+from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
+from segrow.models.mask2former.settings import Mask2FormerSettings
+
+MASK_WEIGHT, DICE_WEIGHT, BOX_WEIGHT, GIOU_WEIGHT = 5, 5, 5, 2
+FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2
+
+
+class Matching(NamedTuple):
+    """Matched pairs, in order of image. All but the last two fields have one entry a pair."""
+
+    image: Tensor
+    layer: Tensor
+    query: Tensor
+    segment: Tensor
+    row: Tensor
+    box: Tensor
+    pairs_by_image: list[int]
+    segment_count: int
+    """In the batch, and at least 1: what losses are divided by."""
+
+
+def class_weight(settings: Mask2FormerSettings) -> float:
+    return settings.class_weight or (4 if settings.selects else 2)
+
+
+def focal_costs(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The sigmoid focal loss of each logit, were its target 1 and were it 0."""
+    p = logits.sigmoid()
+    return (
+        FOCAL_ALPHA * (1 - p) ** FOCAL_GAMMA * functional.softplus(-logits),
+        (1 - FOCAL_ALPHA) * p**FOCAL_GAMMA * functional.softplus(logits),
+    )
+
+
+@torch.no_grad()
+def match(
+    output: QueryOutput,
+    ids: Tensor,
+    rows: Tensor,
+    settings: Mask2FormerSettings,
+    generator: torch.Generator,
+) -> Matching:
+    """`ids` (B, H, W) index `rows` (B, S), which holds each segment's class or 0 for no segment."""
+    boxes = boxes_of(ids, rows.shape[1])
+    columns = rows[None, :, None].expand(*output.logits.shape[:3], -1)
+    if output.boxes is None:
+        costs = -class_weight(settings) * output.logits.softmax(dim=-1).gather(-1, columns)
+    else:
+        positive, negative = focal_costs(output.logits.gather(-1, columns))
+        ours, theirs = output.boxes[..., None, :], boxes[:, None]
+        costs = class_weight(settings) * (positive - negative)
+        costs += BOX_WEIGHT * (ours - theirs).abs().sum(dim=-1)
+        costs -= GIOU_WEIGHT * generalised_iou(ours, theirs)
+    points = torch.rand(len(ids), settings.points, 2, generator=generator, device=ids.device)
+    costs += _mask_costs(output, ids, rows.shape[1], points)
+
+    # A diverged network must reach the check of the loss, not fail in the solver.
+    on_host, present = costs.nan_to_num(0, 0, 0).cpu().numpy(), (rows > 0).cpu().numpy()
+    pairs = [
+        (image, layer, query, segments[column])
+        for image, segments in enumerate(map(np.flatnonzero, present))
+        for layer, table in enumerate(on_host[:, image])
+        for query, column in zip(*linear_sum_assignment(table[:, segments]), strict=True)
+    ]
+    found = np.array(pairs, np.int64).reshape(-1, 4)
+    image, layer, query, segment = torch.from_numpy(found).to(ids.device).unbind(dim=1)
+    by_image = np.bincount(found[:, 0], minlength=len(ids)).tolist()
+    targets = rows[image, segment], boxes[image, segment]
+    return Matching(image, layer, query, segment, *targets, by_image, max(1, int(present.sum())))
+
+
+def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:
+    """(L, B, N, S). Sampling commutes with the mask product, so no full-size mask is made."""
+    features = values_at(output.scene.mask_features, points)
+    under = ids_at(ids, torch.arange(len(ids), device=ids.device), points)
+    valid = (under != IGNORE).float()[:, None]
+    targets = (under[..., None] == torch.arange(count, device=ids.device)).float()
+    total, areas = valid.sum(dim=-1, keepdim=True).clamp(min=1), targets.sum(dim=1, keepdim=True)
+    costs = []
+    for embeddings in output.embeddings:
+        logits = (embeddings @ features).float()
+        with torch.autocast(ids.device.type, enabled=False):
+            as_empty = (functional.softplus(logits) * valid).sum(dim=-1, keepdim=True)
+            masks = logits.sigmoid() * valid
+            dice = 1 - (2 * masks @ targets + 1) / (masks.sum(dim=-1, keepdim=True) + areas + 1)
+            costs.append(MASK_WEIGHT * (as_empty - logits @ targets) / total + DICE_WEIGHT * dice)
+    return torch.stack(costs)

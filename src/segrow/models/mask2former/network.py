@@ -1,0 +1,85 @@
+"""The whole network, on a ResNet or on a frozen ViT."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from segrow.models.backbones import Backbone
+from segrow.models.frozen import FrozenBackbone
+from segrow.models.mask2former import deformable, light
+from segrow.models.mask2former.decoder import QueryDecoder, QueryOutput
+from segrow.models.mask2former.inference import (
+    Segments,
+    class_probabilities,
+    find_segments,
+    mask_logits,
+)
+from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
+from segrow.models.network import Network, pad_to_cells
+from segrow.models.pixel_head import best_rows
+
+STRIDE = 32
+MOST_SEGMENTED_PIXELS = 2**22
+
+
+class Mask2Former(Network):
+    settings: Mask2FormerSettings
+    pixel_decoder: nn.Module
+
+    def __init__(
+        self, settings: Mask2FormerSettings, class_count: int, *, pretrained: bool
+    ) -> None:
+        super().__init__(settings)
+        if isinstance(settings, FrozenMask2FormerSettings):
+            self.backbone = frozen = FrozenBackbone(settings, settings.size)
+            self.pixel_decoder = light.LightPixelDecoder(frozen.channels, settings)
+            self.input_side = settings.size
+            self.target_side = frozen.patches * light.CELLS_A_PATCH
+            self.decoder = QueryDecoder(settings, class_count, light.LEVELS)
+        else:
+            self.backbone = backbone = Backbone(settings, (1, 2, 3, 4), pretrained=pretrained)
+            for module in backbone.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.requires_grad_(False)
+            self.pixel_decoder = deformable.DeformablePixelDecoder(backbone.channels, settings)
+            self.decoder = QueryDecoder(settings, class_count, deformable.LEVELS)
+
+    def forward(self, images: Tensor) -> QueryOutput:
+        levels, mask_features = self.pixel_decoder(self.backbone(images), images)
+        output: QueryOutput = self.decoder(self.decoder.read(levels, mask_features))
+        return output
+
+    def class_parameters(self) -> list[nn.Parameter]:
+        return list(self.decoder.classifier.parameters())
+
+    def grow(self, count: int) -> None:
+        self.decoder.classifier.grow(count)
+
+    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
+        """A class's score is the sum of its probability times the mask, over all queries."""
+        output, padded = self._run(image, size)
+        probabilities, masks = class_probabilities(output, 0), mask_logits(output, 0).sigmoid()
+        with torch.autocast(image.device.type, enabled=False):
+            scores = torch.einsum("qc,qhw->chw", probabilities, masks)
+        # No query stands for background: it is where no class scores enough.
+        scores[0] = self.settings.threshold or 0.5
+        return best_rows(scores[list(rows)], padded)[: size[0], : size[1]]
+
+    def segments(self, image: Tensor, size: tuple[int, int]) -> Segments:
+        """The panoptic segments of one image (3, h, w), at `size` or at most 4 megapixels."""
+        scale = min(1, math.sqrt(MOST_SEGMENTED_PIXELS / math.prod(size)))
+        height, width = (max(1, round(side * scale)) for side in size)
+        output, padded = self._run(image, (height, width))
+        threshold = self.settings.threshold
+        if threshold is None:
+            threshold = 0.3 if self.settings.selects else 0.8
+        padding = torch.ones(padded, dtype=torch.bool, device=image.device)
+        padding[:height, :width] = False
+        found = find_segments(output, 0, padded, threshold, ignored=padding)
+        return found._replace(ids=found.ids[:height, :width])
+
+    def _run(self, image: Tensor, size: tuple[int, int]) -> tuple[QueryOutput, tuple[int, int]]:
+        batch, padded = pad_to_cells(image, size, 1 if self.input_side else STRIDE)
+        return self(batch), padded

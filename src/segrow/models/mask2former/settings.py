@@ -1,0 +1,50 @@
+"""The settings of a Mask2Former. The defaults are the published network's."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from segrow.models.network import NetworkSettings
+
+NORM_GROUPS = 32
+
+
+class Mask2FormerSettings(NetworkSettings):
+    form: Literal["selected", "learned"] = "selected"
+    """SimCIS's decoder: selected queries, anchor boxes, self-attention first, sigmoid classes.
+    Or the standard one: learned queries, cross-attention first, softmax with no-object."""
+    stop_gradient: bool = True
+    """Cut the gradient between the selected features and the decoder."""
+    queries: int = Field(100, ge=1, le=1000)
+    width: int = Field(256, ge=32, le=1024, multiple_of=NORM_GROUPS)
+    mask_width: int = Field(256, ge=8, le=1024)
+    heads: int = Field(8, ge=1)
+    encoder_layers: int = Field(6, ge=0, le=24)
+    encoder_feedforward: int = Field(1024, ge=1, le=8192)
+    decoder_layers: int = Field(9, ge=1, le=24)
+    decoder_feedforward: int = Field(2048, ge=1, le=8192)
+    class_weight: float | None = Field(None, gt=0)
+    """By default 4 for selected queries and 2 for learned ones."""
+    points: int = Field(12544, ge=4, le=2**18)
+    """How many points masks are compared at."""
+    threshold: float | None = Field(None, ge=0, le=1)
+    """The score that a predicted segment needs. By default 0.3 if selected, 0.8 if learned."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("the number of heads must divide the width")
+        return self
+
+    @property
+    def selects(self) -> bool:
+        return self.form == "selected"
+
+    @property
+    def family(self) -> str:
+        return f"{self.form}-query"
+
+
+class FrozenMask2FormerSettings(Mask2FormerSettings):
+    size: int = Field(336, ge=28, le=2048)
+    """Every image is resized to a square of this side, a multiple of the backbone's patch."""

@@ -1,0 +1,5 @@
+# SimCIS, Table 2. No settings were released for it, so it borrows the nearest.
+extends: ade20k-100-10
+task: panoptic
+scenario:
+  steps: [50, 10, 10, 10, 10, 10, 10, 10, 10, 10, 10]
