@@ -19,7 +19,7 @@ from segrow.methods.scenery import survey
 
 
 def step_of(samples, classes, number=1):
-    student = SimpleNamespace(classes=tuple(classes))
+    student = SimpleNamespace(classes=tuple(classes), has_background=False)
     return Step(number, tuple(classes), samples, student, None, seed=0)
 
 
@@ -180,3 +180,14 @@ def test_scenery_and_ground_are_found_without_names():
     assert found.classes >= {"road", "building", "pavement"}
     assert found.classes.isdisjoint({"car", "cyclist", "cone"})
     assert found.ground == "road"
+
+
+def test_an_added_class_is_foreground_however_large_and_keeps_the_first_steps_anchor():
+    first, later = Saf(SafSettings()), Saf(SafSettings())
+    roads, grass = [drawn("...", "rrr", "rrr")], [drawn("ggg", "...", "...")]
+    first.end_step(step_of(roads, ["r"]), roads)
+    assert not first.stored
+    later.load_memory(first.memory())
+    step = replace(step_of(grass, ["g"], 2), teacher=SimpleNamespace(classes=("r",)))
+    later.end_step(step, [drawn("ggg", "rrr", "rrr")])
+    assert [(cutout.labelled, cutout.centroid) for cutout in later.stored] == [(("g",), (1, 1.5))]

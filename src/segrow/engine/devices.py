@@ -16,7 +16,6 @@ def find_device(name: str = "auto") -> torch.device:
     """The device called `name`, or for "auto" a CUDA card if there is one."""
     cards = torch.cuda.device_count()
     known = ["cpu", *["cuda"] * bool(cards), *(f"cuda:{index}" for index in range(cards))]
-    known += ["mps"] * torch.backends.mps.is_available()
     if name == "auto":
         name = "cuda" if cards else "cpu"
     if name not in known:

@@ -15,7 +15,7 @@ from segrow.data.sample import Task
 from segrow.engine.devices import find_device
 from segrow.errors import SegrowError
 from segrow.files import PathLike, existing, read_json, staged, write_json
-from segrow.methods import all_components
+from segrow.methods.component import PIXELS
 from segrow.models import find_architecture
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.segmenter import Segmenter
@@ -75,7 +75,7 @@ class ModelState:
 
     @property
     def holds_pixels(self) -> bool:
-        return any(kind.stores_pixels and n in self.memory for n, kind in all_components().items())
+        return any(PIXELS in part for part in self.memory.values())
 
     def noting(self, **changes: Any) -> "ModelState":
         """A copy with more on record about the last step."""

@@ -14,6 +14,8 @@ from segrow.models.segmenter import Segmenter
 from segrow.settings import Settings
 
 IGNORED_ROW = -1
+PIXELS = "pixels"
+"""The key under which a memory keeps pixels of training images, if it keeps any."""
 PER_PIXEL, SELECTED, LEARNED = "per-pixel", "selected-query", "learned-query"
 
 
@@ -99,7 +101,6 @@ class Component:
     families: ClassVar[tuple[str, ...]] = (PER_PIXEL,)
     settings_type: ClassVar[type[Settings]] = Settings
     keeps_memory: ClassVar[bool] = False
-    stores_pixels: ClassVar[bool] = False
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

@@ -3,7 +3,7 @@
 import io
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from segrow.data.sample import IGNORE, Labels, Sample, Segment
-from segrow.methods.component import Component, Step, byte_tensor
+from segrow.methods.component import PIXELS, Component, Step, byte_tensor
 from segrow.settings import Settings
 
 DEFAULT_BUDGET = 128
@@ -88,7 +88,7 @@ class MemorySettings(Settings):
 class ImageMemory(Component):
     """Base of the components that keep pixels."""
 
-    keeps_memory = stores_pixels = True
+    keeps_memory = True
     settings: MemorySettings
 
     def __init__(self, settings: MemorySettings) -> None:
@@ -112,19 +112,18 @@ class ImageMemory(Component):
             contents.shelves.append(Shelf(step_size=len(step.samples), images=images))
 
     def memory(self) -> dict[str, Tensor]:
-        if not self.stored:
-            return {}
-        return {
-            "index": byte_tensor(zlib.compress(self.contents.model_dump_json().encode())),
-            "lengths": torch.tensor([len(image.webp) for image in self.stored], dtype=torch.int32),
-            "webp": byte_tensor(b"".join(image.webp for image in self.stored)),
-        }
+        memory = {"index": byte_tensor(zlib.compress(self.contents.model_dump_json().encode()))}
+        if files := [image.webp for image in self.stored]:
+            memory["lengths"] = torch.tensor([len(file) for file in files], dtype=torch.int32)
+            memory[PIXELS] = byte_tensor(b"".join(files))
+        return memory
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         self.contents = Contents.model_validate_json(zlib.decompress(memory["index"].numpy().data))
-        spans = pairwise(accumulate(memory["lengths"].tolist(), initial=0))
-        for image, (start, end) in zip(self.stored, spans, strict=True):
-            image.webp = memory["webp"][start:end].numpy().tobytes()
+        if self.stored:
+            files = memory[PIXELS].split(memory["lengths"].tolist())
+            for image, file in zip(self.stored, files, strict=True):
+                image.webp = file.numpy().tobytes()
 
 
 def shares(step_sizes: Sequence[int], budget: int) -> list[int]:

@@ -24,7 +24,7 @@ class SafSettings(MemorySettings):
     """The weight of the mixed images' loss (Eq. 14)."""
     align: bool = True
     foreground: Names | None = None
-    """The classes to store. By default, those of the step that are not scenery."""
+    """The classes to store. By default, all but the first step's scenery."""
     anchor: str | None = None
     """The class to align frames by. By default, the scenery at the bottom of the frames."""
 
@@ -53,12 +53,7 @@ class Saf(ImageMemory):
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         scenery = survey(step.samples)
         self._settle_anchor(step, scenery.ground)
-        if self.settings.foreground is None:
-            foreground = [name for name in step.classes if name not in scenery.classes]
-            log.info("SAF's foreground classes: %s.", ", ".join(foreground) or "none")
-        else:
-            listed = respell(self.settings.foreground, step.classes)
-            foreground = [name for name in step.classes if name in listed]
+        foreground = self._foreground(step, scenery.classes)
 
         def pack(index: int) -> StoredImage | None:
             cutout = cut_out(step.samples[index], foreground)
@@ -68,8 +63,20 @@ class Saf(ImageMemory):
             stored.centroid = centroid(samples[index].labels, self.contents.anchor)
             return stored
 
-        if foreground:
-            self.store(step, pack)
+        self.store(step, pack if foreground else lambda index: None)
+
+    def _foreground(self, step: Step, scenery: frozenset[str]) -> list[str]:
+        if self.settings.foreground is not None:
+            listed = respell(self.settings.foreground, step.classes)
+            return [name for name in step.classes if name in listed]
+        # Images that were picked for a class fill up with it, which says nothing of later ones.
+        if step.teacher:
+            scenery &= set(step.teacher.classes)
+        elif scenery.issuperset(step.classes) and step.student.has_background:
+            scenery = frozenset()
+        foreground = [name for name in step.classes if name not in scenery]
+        log.info("SAF's foreground classes: %s.", ", ".join(foreground) or "none")
+        return foreground
 
     def _settle_anchor(self, step: Step, found: str | None = None) -> None:
         asked = self.settings.anchor and respell([self.settings.anchor], step.student.classes)[0]

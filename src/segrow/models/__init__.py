@@ -65,7 +65,7 @@ def _mask2former(backbone: str) -> Architecture:
 def _light_mask2former(backbone: str) -> Architecture:
     network = {
         "backbone": backbone,
-        "queries": 30,
+        "queries": 60,
         "width": 128,
         "mask_width": 32,
         "heads": 4,
@@ -73,7 +73,9 @@ def _light_mask2former(backbone: str) -> Architecture:
         "encoder_feedforward": 256,
         "decoder_layers": 3,
         "decoder_feedforward": 512,
-        "points": 2048,
+        "points": 1024,
+        # At the published weight, a short schedule leaves duplicates sharing an object's score.
+        "class_weight": 24,
     }
     defaults = {
         "network": network,
@@ -81,6 +83,7 @@ def _light_mask2former(backbone: str) -> Architecture:
         "weight_decay": 0.05,
         "decay_vectors": False,
         "clip_norm": 1,
+        "classifier_rate": 10,
         "first": {"learning_rate": 1e-3, "epochs": 16},
         "later": {"learning_rate": 3e-4, "epochs": 20},
     }

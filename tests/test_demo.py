@@ -1,0 +1,29 @@
+import re
+
+from segrow.report.page import comparison_page
+
+
+def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
+    result = cli("demo", "--out", tmp_path)
+    rows = (line.strip("| ").split("|") for line in result.out.splitlines() if line.startswith("|"))
+    header, _, *body = ([cell.strip() for cell in row] for row in rows)
+    table = {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in body}
+    old, cyclist = ({k: float(v) for k, v in table[name].items()} for name in ("old classes", "cyclist"))
+    assert old["finetune"] < old["before"] / 2
+    assert old["saf"] > 0.9 * old["before"]
+    assert cyclist["saf"] > cyclist["pseudo"] + 10
+    assert float(table["cone"]["saf"]) > 50
+    assert "generated" in result.out
+    assert "segrow learn" in result.out
+
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<img") == 36
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert cli("demo", "--out", tmp_path).out == result.out
+
+
+def test_names_stay_text_in_pages():
+    name = "<script>"
+    page = comparison_page(name, [name], [[name], [name]], [name], {name: []}, name)
+    assert name not in page
+    assert page.count("&lt;script&gt;") == 8
