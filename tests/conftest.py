@@ -36,7 +36,7 @@ def cones(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(streets):
     """Knows all but cones, well enough that its predictions vary."""
-    settings = QUICK | {"iterations": 40, "learning_rate": 0.01}
+    settings = QUICK | {"iterations": 40, "learning_rate": 0.01, "method": "saf+mib"}
     return segrow.train(streets, classes=CLASSES[:-1], network=TINY_NETWORK, **settings)
 
 

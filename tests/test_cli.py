@@ -39,7 +39,16 @@ def test_eval_scores_another_tools_masks_by_class_name(cli, streets, tmp_path):
 
 def test_options_win_over_set_which_wins_over_config(cli, model_folder, cones, tmp_path):
     (tmp_path / "c.yaml").write_text("iterations: 9\nlearning_rate: 1e-5\nsaf:\n  alpha: 3\n")
-    layers = ["--config", tmp_path / "c.yaml", "--set", "saf.alpha=2", "--set", "iterations=5"]
+    layers = [
+        "--config",
+        tmp_path / "c.yaml",
+        "--set",
+        "saf.alpha=2",
+        "--set",
+        "iterations=5",
+        "--method",
+        "saf",
+    ]
     cli("learn", model_folder, cones, "--out", tmp_path / "out", *layers, *QUICK_OPTIONS)
     settings = segrow.load(tmp_path / "out").steps[-1].settings
     assert (settings["iterations"], settings["saf"]["alpha"]) == (2, 2)
@@ -58,7 +67,7 @@ def test_options_win_over_set_which_wins_over_config(cli, model_folder, cones, t
         ("train STREETS --model deeplab", "Unknown model"),
         ("train STREETS --split tran", "Did you mean 'train'?"),
         ("train STREETS --set saf.alfa=1", "Did you mean 'saf.alpha'?"),
-        ("train STREETS --set saf.anchor=rood", "Unknown class 'rood'"),
+        ("train STREETS --method saf --set saf.anchor=rood", "Unknown class 'rood'"),
         ("train STREETS --set iterations", "key=value"),
         ("train STREETS --set classes=road", "not a setting"),
         ("train STREETS --set scales=[2,1]", "scales"),

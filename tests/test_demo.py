@@ -8,7 +8,9 @@ def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
     rows = (line.strip("| ").split("|") for line in result.out.splitlines() if line.startswith("|"))
     header, _, *body = ([cell.strip() for cell in row] for row in rows)
     table = {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in body}
-    old, cyclist = ({k: float(v) for k, v in table[name].items()} for name in ("old classes", "cyclist"))
+    old, cyclist = (
+        {k: float(v) for k, v in table[name].items()} for name in ("old classes", "cyclist")
+    )
     assert old["finetune"] < old["before"] / 2
     assert old["saf"] > 0.9 * old["before"]
     assert cyclist["saf"] > cyclist["pseudo"] + 10

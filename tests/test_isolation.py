@@ -85,8 +85,8 @@ def test_held_out_images_do_not_shape_the_model(streets, tmp_path):
 
 def test_learn_needs_only_the_model_folder_and_the_new_data(model, model_folder, cones, tmp_path):
     moved = shutil.copytree(model_folder, tmp_path / "moved")
-    from_disk = segrow.load(moved).learn(cones, **QUICK)
-    assert same_weights(from_disk, model.learn(cones, **QUICK))
+    from_disk = segrow.load(moved).learn(cones, method="saf", **QUICK)
+    assert same_weights(from_disk, model.learn(cones, method="saf", **QUICK))
     assert contents(moved) == contents(model_folder)
 
 

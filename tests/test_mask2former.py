@@ -16,7 +16,6 @@ from segrow.models.mask2former.decoder import QueryOutput, Scene
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou
 from segrow.models.mask2former.inference import find_segments
 from segrow.models.mask2former.matcher import match
-from segrow.models.mask2former.settings import Mask2FormerSettings
 
 THEIR_NAMES = {
     r"pixel_level_module\.encoder\.": "backbone.stages.",
@@ -169,11 +168,8 @@ def worked_output(masks, logits, boxes=None):
 
 def losses_of(output, ids, rows):
     ids, rows, generator = torch.tensor([[ids]]), torch.tensor([rows], dtype=int), torch.Generator()
-    settings = Mask2FormerSettings(
-        backbone="", form="learned" if output.boxes is None else "selected"
-    )
-    matching = match(output, ids, rows, settings, generator)
-    losses = supervised_losses(output, ids, matching, settings, generator)
+    matching = match(output, ids, rows, 2 if output.boxes is None else 4, 1000, generator)
+    losses = supervised_losses(output, ids, matching, 1000, generator)
     return matching, {name: loss.item() for name, loss in losses.items()}
 
 

@@ -13,6 +13,7 @@ from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.methods.component import Batch, Forward, Step
 from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
 from segrow.methods.objectives import mask_classification
+from segrow.methods.old_rows import OldRows, OldRowSettings
 from segrow.methods.selection import ConsistentSelection, SelectionSettings, class_divergence
 from segrow.methods.virtual_queries import VirtualQueries, VirtualQuerySettings, sampling_weights
 from segrow.models.segmenter import Segmenter
@@ -77,7 +78,7 @@ def test_virtual_queries_leave_the_real_ones_unchanged_and_skip_attention(step):
 
 def test_only_old_classes_with_a_queue_are_replayed(step):
     batch, forward = run(step)
-    forward.matching = SimpleNamespace(segment_count=1)
+    forward.matching = SimpleNamespace(segment_count=1, class_weight=4)
     assert bank(step, {4: torch.randn(3, 64)}).losses(batch, forward) == {}
     bank(step, {2: torch.randn(3, 64), 4: torch.randn(3, 64)}).losses(batch, forward)[
         "virtual"
@@ -133,3 +134,17 @@ def test_pseudo_segments_join_the_labels(step, task, labelled, expected):
     found = zip(batch.ids.flatten().tolist(), batch.pixel_rows().flatten().tolist(), strict=True)
     assert list(found) == [*expected, (UNLABELLED, 0), (IGNORE, -1)]
     assert (batch.rows > 0).sum() == len({segment for segment, row in expected if row})
+
+
+def test_old_rows_keep_only_their_share_of_each_update(step):
+    component, classifier = (
+        OldRows(OldRowSettings(rate=0.25)),
+        step.student.network.decoder.classifier,
+    )
+    component.begin_step(step)
+    before = classifier.weight.detach().clone()
+    for _ in range(2):
+        classifier.weight.data += 1
+        component.after_update(None, None)
+    moved = (classifier.weight - before).mean(dim=1)
+    assert moved.tolist() == pytest.approx([0.5, 0.5, 0.5, 0.5, 2])

@@ -24,8 +24,8 @@ STORY = (
     "These street scenes are generated, not photographed. A model learned seven classes. It was "
     "then shown 30 new images in which only cones are labelled and no cyclist appears."
 )
-COMMANDS = """segrow train my-data --out model
-segrow learn model my-new-class --out model-2
+COMMANDS = """segrow train my-data --method saf --out model
+segrow learn model my-new-class --method saf --out model-2
 segrow predict model-2 photos --out predictions"""
 
 

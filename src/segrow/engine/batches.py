@@ -50,6 +50,7 @@ class Batches:
             ),
             (1, *(source.companion_weight() for source in self._sources)),
             self._settings.balance,
+            self._settings.class_weight,
             int(self._step.rng(LOSSES, iteration).integers(2**62)),
         )
 

@@ -40,6 +40,8 @@ class TrainingSettings(Settings):
     """How far saturation and hue vary."""
     balance: float = Field(0, ge=0, le=1)
     """Weights each class's pixels by its share of the batch to the power of minus this."""
+    class_weight: PositiveFloat | None = None
+    """Of a query network's class loss. By default 4 for selected queries, 2 for learned ones."""
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     learning_rate: PositiveFloat
     backbone_rate: float = Field(1, ge=0)

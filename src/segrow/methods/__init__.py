@@ -14,6 +14,7 @@ from segrow.methods.objectives import (
     mask_classification,
     unbiased_cross_entropy,
 )
+from segrow.methods.old_rows import OldRows
 from segrow.methods.pseudo import PseudoLabels
 from segrow.methods.replay import Replay
 from segrow.methods.saf import Saf
@@ -30,7 +31,7 @@ class Method:
 
 
 JOINT = "joint"
-BEST_METHODS = {PER_PIXEL: "saf+mib", SELECTED: "simcis", LEARNED: "pseudo"}
+BEST_METHODS = {PER_PIXEL: "mib", SELECTED: "simcis", LEARNED: "pseudo"}
 """The default for each family of networks."""
 
 PER_PIXEL_METHODS = {
@@ -46,7 +47,7 @@ PER_PIXEL_METHODS = {
 }
 
 QUERY_METHODS = {
-    name: Method(components, mask_classification)
+    name: Method((OldRows, *components), mask_classification)
     for name, components in {
         "finetune": (),
         JOINT: (),

@@ -56,6 +56,8 @@ class Batch:
     """The weight in the supervised loss of each equal part of the batch."""
     balance: float = 0
     """A pixel's weight in that loss falls with its class's share of the part, to this power."""
+    class_weight: float | None = None
+    """Of a query network's class loss."""
     seed: int = 0
 
     def pixel_rows(self) -> Tensor:

@@ -36,13 +36,19 @@ def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """Mask2Former's: class, mask and box losses on the queries that match a segment."""
     forward.matching = match_queries(step, batch, forward.student)
     losses = supervised_losses(
-        forward.student, batch.ids, forward.matching, query_settings(step), batch.generator(1)
+        forward.student,
+        batch.ids,
+        forward.matching,
+        query_settings(step).points,
+        batch.generator(1),
     )
     return torch.stack(list(losses.values())).sum()
 
 
 def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
-    return match(output, batch.ids, batch.rows, query_settings(step), batch.generator(0))
+    settings = query_settings(step)
+    class_weight = batch.class_weight or (4 if settings.selects else 2)
+    return match(output, batch.ids, batch.rows, class_weight, settings.points, batch.generator(0))
 
 
 def query_settings(step: Step) -> Mask2FormerSettings:

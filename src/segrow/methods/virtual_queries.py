@@ -11,10 +11,10 @@ from torch import Tensor
 from segrow.data.sample import Sample
 from segrow.methods.component import SELECTED, Batch, Component, Forward, Step, byte_tensor
 from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
-from segrow.methods.objectives import match_queries, query_settings
+from segrow.methods.objectives import match_queries
 from segrow.models.mask2former.criterion import focal_loss
 from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.matcher import Matching, class_weight
+from segrow.models.mask2former.matcher import Matching
 from segrow.models.mask2former.network import Mask2Former
 from segrow.settings import Settings
 
@@ -48,7 +48,6 @@ class VirtualQueries(Component):
     def begin_step(self, step: Step) -> None:
         assert isinstance(step.student.network, Mask2Former)
         self._decoder, self._device = step.student.network.decoder, step.student.device
-        self._class_weight = class_weight(query_settings(step))
         self._old_rows = [
             row for name, row in step.student.rows.items() if row and name not in step.classes
         ]
@@ -68,7 +67,7 @@ class VirtualQueries(Component):
         )
         logits = self._decoder.classify_virtual(queries.to(self._device))
         loss = focal_loss(logits, torch.tensor(rows, device=self._device))
-        return {"virtual": self._class_weight * loss / forward.matching.segment_count}
+        return {"virtual": forward.matching.class_weight * loss / forward.matching.segment_count}
 
     def after_update(self, batch: Batch, forward: Forward) -> None:
         self.enqueue(forward.student, forward.matching)

@@ -74,8 +74,8 @@ def _light_mask2former(backbone: str) -> Architecture:
         "decoder_layers": 3,
         "decoder_feedforward": 512,
         "points": 1024,
-        # At the published weight, a short schedule leaves duplicates sharing an object's score.
-        "class_weight": 24,
+        "threshold": 0.1,
+        "sharpen": False,
     }
     defaults = {
         "network": network,
@@ -83,9 +83,13 @@ def _light_mask2former(backbone: str) -> Architecture:
         "weight_decay": 0.05,
         "decay_vectors": False,
         "clip_norm": 1,
-        "classifier_rate": 10,
-        "first": {"learning_rate": 1e-3, "epochs": 16},
-        "later": {"learning_rate": 3e-4, "epochs": 20},
+        "old_rows": {"rate": 0.02},
+        "vq": {"per_image": 10},
+        "csl": {"weight": 0.5},
+        "masks": {"threshold": 0.2},
+        # At the published class weight, a short schedule leaves duplicates sharing one score.
+        "first": {"learning_rate": 1e-3, "classifier_rate": 10, "class_weight": 24, "epochs": 20},
+        "later": {"learning_rate": 5e-5, "classifier_rate": 200, "batch_size": 4, "epochs": 8},
     }
     return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS)
 

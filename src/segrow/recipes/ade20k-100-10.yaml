@@ -12,10 +12,12 @@ settings:
     first: {iterations: 160000, learning_rate: 0.0001, drops: [0.84375, 0.9375]}
     later: {iterations: 10000, learning_rate: 0.00005, drops: [0.85, 0.95]}
   mask2former-r*/panoptic:
-    network: {short_side: 640, class_weight: 4, threshold: 0.3}
+    network: {short_side: 640, threshold: 0.3}
+    class_weight: 4
     crop: 640
   mask2former-r*/semantic:
-    network: {short_side: 512, class_weight: 2}
+    network: {short_side: 512}
+    class_weight: 2
     crop: 512
     csl: {decoder_weight: 2, decoder_temperature: 4}
 scenario:

@@ -13,10 +13,8 @@ from segrow.models.mask2former.matcher import (
     GIOU_WEIGHT,
     MASK_WEIGHT,
     Matching,
-    class_weight,
     focal_costs,
 )
-from segrow.models.mask2former.settings import Mask2FormerSettings
 
 NO_OBJECT_WEIGHT = 0.1
 OVERSAMPLING, UNCERTAIN_SHARE = 3, 0.75
@@ -26,13 +24,13 @@ def supervised_losses(
     output: QueryOutput,
     ids: Tensor,
     matching: Matching,
-    settings: Mask2FormerSettings,
+    point_count: int,
     generator: torch.Generator,
 ) -> dict[str, Tensor]:
     """Weighted terms. IGNORE pixels count for nothing, and UNLABELLED ones are in no mask."""
     pairs, count = (matching.layer, matching.image, matching.query), matching.segment_count
     rows = torch.zeros_like(output.logits[..., 0], dtype=torch.long).index_put(pairs, matching.row)
-    logits, under = _compared(output, ids, matching, settings.points, generator)
+    logits, under = _compared(output, ids, matching, point_count, generator)
     valid, targets = (under != IGNORE).float(), (under == matching.segment[:, None]).float()
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, valid, reduction="none")
     masks = logits.sigmoid() * valid
@@ -42,10 +40,10 @@ def supervised_losses(
         "dice": DICE_WEIGHT * dice.sum() / count,
     }
     if output.boxes is None:
-        return losses | {"class": class_weight(settings) * _softmax_loss(output.logits, rows)}
+        return losses | {"class": matching.class_weight * _softmax_loss(output.logits, rows)}
     boxes = output.boxes[pairs]
     return losses | {
-        "class": class_weight(settings) * focal_loss(output.logits, rows) / count,
+        "class": matching.class_weight * focal_loss(output.logits, rows) / count,
         "box": BOX_WEIGHT * (boxes - matching.box).abs().sum() / count,
         "giou": GIOU_WEIGHT * (1 - generalised_iou(boxes, matching.box)).sum() / count,
     }

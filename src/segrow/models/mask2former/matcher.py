@@ -11,14 +11,13 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
-from segrow.models.mask2former.settings import Mask2FormerSettings
 
 MASK_WEIGHT, DICE_WEIGHT, BOX_WEIGHT, GIOU_WEIGHT = 5, 5, 5, 2
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2
 
 
 class Matching(NamedTuple):
-    """Matched pairs, in order of image. All but the last two fields have one entry a pair."""
+    """Matched pairs, in order of image. The tensors have one entry a pair."""
 
     image: Tensor
     layer: Tensor
@@ -29,10 +28,7 @@ class Matching(NamedTuple):
     pairs_by_image: list[int]
     segment_count: int
     """In the batch, and at least 1: what losses are divided by."""
-
-
-def class_weight(settings: Mask2FormerSettings) -> float:
-    return settings.class_weight or (4 if settings.selects else 2)
+    class_weight: float
 
 
 def focal_costs(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,21 +45,22 @@ def match(
     output: QueryOutput,
     ids: Tensor,
     rows: Tensor,
-    settings: Mask2FormerSettings,
+    class_weight: float,
+    point_count: int,
     generator: torch.Generator,
 ) -> Matching:
     """`ids` (B, H, W) index `rows` (B, S), which holds each segment's class or 0 for no segment."""
     boxes = boxes_of(ids, rows.shape[1])
     columns = rows[None, :, None].expand(*output.logits.shape[:3], -1)
     if output.boxes is None:
-        costs = -class_weight(settings) * output.logits.softmax(dim=-1).gather(-1, columns)
+        costs = -class_weight * output.logits.softmax(dim=-1).gather(-1, columns)
     else:
         positive, negative = focal_costs(output.logits.gather(-1, columns))
         ours, theirs = output.boxes[..., None, :], boxes[:, None]
-        costs = class_weight(settings) * (positive - negative)
+        costs = class_weight * (positive - negative)
         costs += BOX_WEIGHT * (ours - theirs).abs().sum(dim=-1)
         costs -= GIOU_WEIGHT * generalised_iou(ours, theirs)
-    points = torch.rand(len(ids), settings.points, 2, generator=generator, device=ids.device)
+    points = torch.rand(len(ids), point_count, 2, generator=generator, device=ids.device)
     costs += _mask_costs(output, ids, rows.shape[1], points)
 
     # A diverged network must reach the check of the loss, not fail in the solver.
@@ -78,7 +75,9 @@ def match(
     image, layer, query, segment = torch.from_numpy(found).to(ids.device).unbind(dim=1)
     by_image = np.bincount(found[:, 0], minlength=len(ids)).tolist()
     targets = rows[image, segment], boxes[image, segment]
-    return Matching(image, layer, query, segment, *targets, by_image, max(1, int(present.sum())))
+    return Matching(
+        image, layer, query, segment, *targets, by_image, max(1, int(present.sum())), class_weight
+    )
 
 
 def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:

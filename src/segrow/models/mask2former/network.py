@@ -64,7 +64,7 @@ class Mask2Former(Network):
         with torch.autocast(image.device.type, enabled=False):
             scores = torch.einsum("qc,qhw->chw", probabilities, masks)
         # No query stands for background: it is where no class scores enough.
-        scores[0] = self.settings.threshold or 0.5
+        scores[0] = self.settings.background_score
         return best_rows(scores[list(rows)], padded)[: size[0], : size[1]]
 
     def segments(self, image: Tensor, size: tuple[int, int]) -> Segments:
@@ -77,7 +77,9 @@ class Mask2Former(Network):
             threshold = 0.3 if self.settings.selects else 0.8
         padding = torch.ones(padded, dtype=torch.bool, device=image.device)
         padding[:height, :width] = False
-        found = find_segments(output, 0, padded, threshold, ignored=padding)
+        found = find_segments(
+            output, 0, padded, threshold, sharpen=self.settings.sharpen, ignored=padding
+        )
         return found._replace(ids=found.ids[:height, :width])
 
     def _run(self, image: Tensor, size: tuple[int, int]) -> tuple[QueryOutput, tuple[int, int]]:

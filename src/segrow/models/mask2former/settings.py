@@ -23,12 +23,14 @@ class Mask2FormerSettings(NetworkSettings):
     encoder_feedforward: int = Field(1024, ge=1, le=8192)
     decoder_layers: int = Field(9, ge=1, le=24)
     decoder_feedforward: int = Field(2048, ge=1, le=8192)
-    class_weight: float | None = Field(None, gt=0)
-    """By default 4 for selected queries and 2 for learned ones."""
     points: int = Field(12544, ge=4, le=2**18)
     """How many points masks are compared at."""
     threshold: float | None = Field(None, ge=0, le=1)
     """The score that a predicted segment needs. By default 0.3 if selected, 0.8 if learned."""
+    sharpen: bool = True
+    """Rank selected queries by how clearly one class leads, instead of by score."""
+    background_score: float = Field(0.5, ge=0)
+    """In a semantic prediction, the score that a class needs to beat background."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
