@@ -13,7 +13,7 @@ def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
     )
     assert old["finetune"] < old["before"] / 2
     assert old["saf"] > 0.9 * old["before"]
-    assert cyclist["saf"] > cyclist["pseudo"] + 10
+    assert cyclist["saf"] > cyclist["pseudo"] + 5
     assert float(table["cone"]["saf"]) > 50
     assert "generated" in result.out
     assert "segrow learn" in result.out

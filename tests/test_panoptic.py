@@ -52,7 +52,14 @@ def squares(count, seed=0, hidden="blue"):
 
 @pytest.fixture(scope="module")
 def trained():
-    return segrow.train(squares(12), task="panoptic", network=FROZEN, iterations=250, batch_size=4)
+    return segrow.train(
+        squares(12),
+        task="panoptic",
+        network=FROZEN,
+        iterations=800,
+        batch_size=4,
+        learning_rate=2e-3,
+    )
 
 
 def segments_of(data):

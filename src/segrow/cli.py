@@ -1,5 +1,6 @@
 """The command line, a thin layer over the Python API."""
 
+import io
 import json
 import logging
 import sys
@@ -198,6 +199,8 @@ def bench(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="segrow")
     except (SegrowError, OSError) as error:

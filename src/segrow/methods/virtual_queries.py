@@ -126,4 +126,4 @@ def count_pseudo_segments(step: Step) -> np.ndarray:
 
 def sampling_weights(counts: np.ndarray, exponent: float) -> np.ndarray:
     """Eq. 9, with 1 added to each count."""
-    return np.asarray((counts + 1).sum() / (counts + 1)) ** exponent
+    return np.asarray(((counts + 1).sum() / (counts + 1)) ** exponent)

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 from segrow.data.images import Colour, Pixels
 from segrow.data.names import BACKGROUND
 
-MOST_COLOURS = 200
-TINT = 0.55
+MOST_COLOURS = 150
+TINT = 0.65
 SHADES = np.array([1, 0.6, 0.8], np.float32)
 LEGEND_LINE = 22
 
@@ -32,6 +32,7 @@ def class_colours(classes: Sequence[str]) -> list[Colour]:
 def _distinct_colours(count: int) -> list[Colour]:
     """Each next colour is the one that looks least like black, grey and those before it."""
     grid = np.array([*product(range(0, 256, 51), repeat=3)], np.uint8)
+    grid = grid[(grid.max(axis=1) >= 204) | (np.ptp(grid, axis=1) == 0)]  # Dark tints do not show.
     looks = cv2.cvtColor(grid[None], cv2.COLOR_RGB2Lab)[0].astype(float)
     greys = looks[np.ptp(grid, axis=1) == 0]
     distance = np.linalg.norm(looks[:, None] - greys, axis=2).min(axis=1)
