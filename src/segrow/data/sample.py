@@ -74,11 +74,15 @@ class Labels:
         # The negative ids index the table from its end.
         return np.array([*values, ignore, unlabelled], np.int16).take(self.ids)
 
+    def segment_areas(self) -> list[int]:
+        """Pixels a segment."""
+        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
+        return [int(count) for count in counts[-IGNORE:]]
+
     def areas(self) -> dict[str, int]:
         """Pixels a class, for the classes that show."""
-        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
         areas: dict[str, int] = {}
-        for segment, count in zip(self.segments, counts[-IGNORE:].tolist(), strict=True):
+        for segment, count in zip(self.segments, self.segment_areas(), strict=True):
             if count:
                 areas[segment.name] = areas.get(segment.name, 0) + count
         return areas
@@ -89,12 +93,12 @@ class Labels:
 
     def joined(self, things: Collection[str]) -> "Labels":
         """One segment for each class outside `things`, and none that has no pixel."""
-        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
         kept: dict[object, tuple[int, Segment]] = {}
         positions = []
+        areas = self.segment_areas()
         for index, segment in enumerate(self.segments):
             key = index if segment.name in things else segment.name
-            shows = counts[index - IGNORE]
+            shows = areas[index] > 0
             positions.append(kept.setdefault(key, (len(kept), segment))[0] if shows else IGNORE)
         ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
         return replace(self, ids=ids, segments=tuple(segment for _, segment in kept.values()))

@@ -34,7 +34,7 @@ class Batches:
         )
 
     def __call__(self, iteration: int) -> Batch:
-        size, student = self._settings.batch_size, self._step.student
+        size = self._settings.batch_size
         views = [self._views(draw) for draw in range(iteration * size, (iteration + 1) * size)]
         crops = [crop for part in zip(*views, strict=True) for crop in part]
         targets = [self._targets(crop.labels) for crop in crops]
@@ -45,9 +45,7 @@ class Batches:
             torch.from_numpy(np.stack([crop.image for crop in crops])).permute(0, 3, 1, 2),
             torch.from_numpy(np.stack([labels.ids for labels in targets], dtype=np.int64)),
             torch.from_numpy(rows),
-            torch.tensor(
-                [[name in labels.labelled for name in student.rows] for labels in targets]
-            ),
+            torch.tensor([[name in labels.labelled for name in self._rows] for labels in targets]),
             (1, *(source.companion_weight() for source in self._sources)),
             self._settings.balance,
             self._settings.class_weight,

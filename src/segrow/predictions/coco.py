@@ -19,13 +19,13 @@ def encode(name: str, labels: Labels, classes: Sequence[str]) -> tuple[Image.Ima
     numbers = (labels.ids + 1).clip(min=0)
     ids = np.arange(len(labels.segments) + 1) * ID_STEP % 2**24
     colours = ((ids[:, None] >> np.array([0, 8, 16])) & 255).astype(np.uint8)
-    areas = np.bincount(numbers.ravel())
+    areas = labels.segment_areas()
     segments = [
         {
             "id": int(ids[number]),
             "category_id": classes.index(labels.segments[number - 1].name),
             "iscrowd": int(labels.segments[number - 1].crowd),
-            "area": int(areas[number]),
+            "area": areas[number - 1],
             "bbox": [x.start, y.start, x.stop - x.start, y.stop - y.start],
         }
         for number, box in enumerate(ndimage.find_objects(numbers), 1)

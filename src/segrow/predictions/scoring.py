@@ -63,9 +63,7 @@ def _score_panoptic(folder: Path, data: Dataset) -> Scores:
     def read(sample: Sample) -> Labels:
         labels = readers[sample.id]()
         _check_size(labels.ids, sample, path)
-        if (labels.ids == UNLABELLED).any() or len(labels.joined(file.classes).segments) < len(
-            labels.segments
-        ):
+        if (labels.ids == UNLABELLED).any() or 0 in labels.segment_areas():
             raise SegrowError(f"{path}: the segments of {sample.id} are not those in its PNG.")
         return labels
 
