@@ -2,7 +2,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from helpers import QUICK, TINY_NETWORK, scenes
+from helpers import QUICK, TINY, scenes
 
 import segrow
 from segrow.cli import main
@@ -37,7 +37,7 @@ def cones(tmp_path_factory):
 def model(streets):
     """Knows all but cones, well enough that its predictions vary."""
     settings = QUICK | {"iterations": 40, "learning_rate": 0.01, "method": "saf+mib"}
-    return segrow.train(streets, classes=CLASSES[:-1], network=TINY_NETWORK, **settings)
+    return segrow.train(streets, classes=CLASSES[:-1], **TINY, **settings)
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,8 @@ from segrow.methods.component import Batch
 from segrow.models.network import PixelOutput
 
 TINY_NETWORK = {"backbone": "test_resnet", "pretrained": False, "width": 16}
+TINY = {"model": "deeplabv3-r18", "network": TINY_NETWORK}
+TINY_DINO = {"backbone": "test_vit", "pretrained": False, "patches": 96, "width": 64}
 TINY_QUERY_NETWORK = {
     "backbone": "test_resnet",
     "pretrained": False,
@@ -30,6 +32,7 @@ TINY_QUERY_NETWORK = {
 QUICK = {"iterations": 2, "batch_size": 2, "crop": 64}
 QUICK_OPTIONS = ["--iterations", "2", "--batch-size", "2", "--crop", "64"]
 TINY_OPTIONS = [part for k, v in TINY_NETWORK.items() for part in ("--set", f"network.{k}={v}")]
+TINY_OPTIONS += ["--model", TINY["model"]]
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import QUICK, TINY_NETWORK, photo, same_weights, scenes
+from helpers import QUICK, TINY, photo, same_weights, scenes
 from PIL import Image
 
 import segrow
@@ -29,16 +29,14 @@ def test_a_loaded_model_scores_as_before_saving(model, model_folder, streets):
 
 
 def test_the_seed_decides_the_result(streets):
-    first, again, other = (
-        segrow.train(streets, network=TINY_NETWORK, seed=seed, **QUICK) for seed in (1, 1, 2)
-    )
+    first, again, other = (segrow.train(streets, **TINY, seed=seed, **QUICK) for seed in (1, 1, 2))
     assert same_weights(first, again)
     assert not same_weights(first, other)
 
 
 def test_background_is_predicted_only_if_the_first_data_has_it(cones, streets):
-    assert segrow.train(cones, network=TINY_NETWORK, **QUICK).classes == ["background", "cone"]
-    asked = segrow.train(streets, classes="background,car", network=TINY_NETWORK, **QUICK)
+    assert segrow.train(cones, **TINY, **QUICK).classes == ["background", "cone"]
+    asked = segrow.train(streets, classes="background,car", **TINY, **QUICK)
     assert asked.classes == ["background", "car"]
     with pytest.raises(SegrowError, match="everywhere"):
         segrow.train(streets, classes="car")
@@ -56,7 +54,7 @@ def test_a_memory_outlives_a_step_that_does_not_use_it(model, cones):
 
 def test_a_declared_class_without_pixels_is_not_learned(caplog):
     samples = scenes(2, ["car"])
-    assert segrow.train(samples, network=TINY_NETWORK, **QUICK).classes == sorted(CLASSES[:-2])
+    assert segrow.train(samples, **TINY, **QUICK).classes == sorted(CLASSES[:-2])
     assert "cone, cyclist" in caplog.text
     with pytest.raises(SegrowError, match="labelled cone"):
         segrow.train(samples, classes="road,cone")
@@ -65,14 +63,14 @@ def test_a_declared_class_without_pixels_is_not_learned(caplog):
 def test_one_small_image_in_batches_of_one_trains():
     sample = Sample.from_mask(photo(9, 13), np.eye(9, 13, dtype=int), ["background", "a"])
     settings = {"iterations": 2, "batch_size": 1}
-    first = segrow.train([sample], network=TINY_NETWORK, **settings)
+    first = segrow.train([sample], **TINY, **settings)
     assert first.learn([sample], map={"a": "b"}, **settings).classes == ["background", "a", "b"]
 
 
 def test_more_than_255_classes_round_trip_through_masks(tmp_path):
     mask = np.arange(300).reshape(15, 20)
     sample = Sample.from_mask(photo(15, 20), mask, [f"c{i:03}" for i in range(300)], id="a")
-    model = segrow.train([sample], network=TINY_NETWORK, method="pseudo", **QUICK)
+    model = segrow.train([sample], **TINY, method="pseudo", **QUICK)
     Image.fromarray(sample.image).save(tmp_path / "a.png")
     model.predict_files(tmp_path / "a.png", tmp_path / "out")
     assert Image.open(tmp_path / "out/masks/a.png").mode == "I;16"

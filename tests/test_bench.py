@@ -14,6 +14,7 @@ from segrow.engine import step
 from segrow.recipes import recipe_names
 
 RECIPE = f"""
+model: deeplabv3-r18
 scenario:
   protocol: saf
   classes: [sky, building, tree, pavement, road, cyclist, car, cone]
@@ -115,7 +116,8 @@ def test_every_recipe_runs_on_its_official_layout(name, cli, tmp_path):
     masks = layouts.one_class_each(class_count + (data_set == "voc"))
     getattr(layouts, data_set)(tmp_path / "data", "train", masks)
     getattr(layouts, data_set)(tmp_path / "data", "val", masks[::8])
-    small = ["--set", "network.pretrained=false", "--set", "network.backbone=test_resnet"]
+    backbone = "test_vit" if data_set in ("camvid", "voc") else "test_resnet"
+    small = ["--set", "network.pretrained=false", "--set", f"network.backbone={backbone}"]
     places = ["--data", tmp_path / "data", "--out", tmp_path / "run"]
     assert cli("bench", name, "--methods", "saf+mib", *places, *small, *QUICK_OPTIONS).code == 0
     steps = json.loads((tmp_path / "run/results.json").read_text())["methods"]["saf+mib"]["steps"]

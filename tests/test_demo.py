@@ -12,14 +12,15 @@ def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
         {k: float(v) for k, v in table[name].items()} for name in ("old classes", "cyclist")
     )
     assert old["finetune"] < old["before"] / 2
-    assert old["saf"] > 0.9 * old["before"]
-    assert cyclist["saf"] > cyclist["pseudo"] + 5
-    assert float(table["cone"]["saf"]) > 50
+    assert old["graft"] > 0.97 * old["before"]
+    assert old["saf"] > 0.9 * old["before saf"]
+    assert cyclist["graft"] > 0.9 * cyclist["before"]
+    assert min(float(table["cone"][method]) for method in ("graft", "saf")) > 50
     assert "generated" in result.out
     assert "segrow learn" in result.out
 
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == 36
+    assert page.count("<img") == 42
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert cli("demo", "--out", tmp_path).out == result.out
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import QUICK, TINY_NETWORK, contents, photo, same_weights, save, scenes
+from helpers import QUICK, TINY, TINY_DINO, contents, photo, same_weights, save, scenes
 from PIL import Image
 
 import segrow
@@ -41,7 +41,8 @@ def test_labels_of_past_and_future_classes_change_nothing(method):
     base = ["sky", "road", "cyclist"]
 
     def two_steps(first, second):
-        model = segrow.train(first, classes=base, method=method, network=TINY_NETWORK, **QUICK)
+        tiny = {"network": TINY_DINO} if "graft" in method else TINY
+        model = segrow.train(first, classes=base, method=method, **tiny, **QUICK)
         return model.learn(second, classes="car", method=method, **QUICK)
 
     clean = two_steps(old, new)
@@ -57,7 +58,7 @@ def test_labels_of_past_and_future_classes_change_nothing(method):
 def test_bench_steps_read_no_old_image(method, streets, tmp_path, monkeypatch):
     def bench(data, out):
         settings = QUICK | {"saf": {"foreground": "cyclist,cone"}, "scenario": SCENARIO}
-        segrow.bench("camvid-7-1", data, method, out, network=TINY_NETWORK, **settings)
+        segrow.bench("camvid-7-1", data, method, out, **TINY, **settings)
         return segrow.load(out / method / "step-2")
 
     data = shutil.copytree(streets, tmp_path / "data")
@@ -79,7 +80,7 @@ def test_held_out_images_do_not_shape_the_model(streets, tmp_path):
     other = shutil.copytree(streets, tmp_path / "data")
     for path in (other / "images" / "val").iterdir():
         save(path, photo(64, 96))
-    first, second = (segrow.train(d, network=TINY_NETWORK, **QUICK) for d in (streets, other))
+    first, second = (segrow.train(d, **TINY, **QUICK) for d in (streets, other))
     assert same_weights(first, second)
 
 

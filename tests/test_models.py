@@ -25,14 +25,14 @@ def test_labelling_a_few_rows_at_a_time_gives_the_same_map(monkeypatch):
     logits = torch.randn(7, 5, 6, generator=torch.Generator().manual_seed(0))
     expected = pixel_head.resize(logits[None], (20, 24))[0].argmax(dim=0)
     monkeypatch.setattr(pixel_head, "MOST_UPSAMPLED_LOGITS", 2 * 20 * 24)
-    assert torch.equal(pixel_head.best_rows(logits, (20, 24)), expected)
+    assert torch.equal(pixel_head.best_of(logits.split(5), (20, 24)), expected)
 
 
 def test_backbone_weights_come_from_a_local_file(streets, tmp_path):
     weights, file = timm.create_model("test_resnet").state_dict(), tmp_path / "backbone.safetensors"
     safetensors.torch.save_file(weights, file)
     network = TINY_NETWORK | {"pretrained": True, "weights": str(file)}
-    model = segrow.train(streets, network=network, backbone_rate=0, **QUICK)
+    model = segrow.train(streets, model="deeplabv3-r18", network=network, backbone_rate=0, **QUICK)
     stages = model._state.segmenter.network.backbone.stages
     assert torch.equal(stages.layer1[0].conv1.weight, weights["layer1.0.conv1.weight"])
     model.save(tmp_path / "model")

@@ -11,20 +11,19 @@ from PIL import Image
 from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
 from segrow.data.images import Source, read_image
-from segrow.data.names import BACKGROUND, find_classes
 from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, find_splits, open_split
 from segrow.data.sample import TASKS, Sample, Task
 from segrow.engine.config import StepConfig
+from segrow.engine.editing import edited
+from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
-from segrow.engine.state import MANIFEST, ModelState, StepRecord, load_state, save_state
-from segrow.engine.step import run_step
+from segrow.engine.state import MANIFEST, ModelState, Review, StepRecord, load_state, save_state
 from segrow.errors import SegrowError, listed, unknown
 from segrow.files import PathLike, check_output, existing
 from segrow.metrics.scores import Scores
 from segrow.predictions.prediction import Prediction
 from segrow.predictions.scoring import score_folder
 from segrow.predictions.writing import name_images, write_predictions
-from segrow.progress import log
 from segrow.settings import merge, split_names
 
 Data = PathLike | Sequence[Sample]
@@ -53,6 +52,11 @@ class Model:
         return list(self._state.steps)
 
     @property
+    def review(self) -> Review | None:
+        """After `learn`: how well the new classes were learned, and how far the old ones moved."""
+        return self._state.steps[-1].review
+
+    @property
     def holds_pixels(self) -> bool:
         """Whether its memory holds pixels of training images."""
         return self._state.holds_pixels
@@ -64,9 +68,13 @@ class Model:
         classes: Classes = None,
         map: Renames = None,
         split: str | None = None,
+        check: Data | None = None,
         **settings: Any,
     ) -> "Model":
-        """A new model that also knows the classes that `data` labels. See `train` for the rest."""
+        """A new model that also knows the classes that `data` labels. See `train` for the rest.
+
+        `check` is labelled data of the old classes, on which both models are only scored.
+        """
         state = self._state
         network = state.segmenter.network.settings
         fixed = {"model": state.architecture, "task": self.task, "network": network.model_dump()}
@@ -79,7 +87,11 @@ class Model:
             raise SegrowError(
                 "The model, its task and its network settings are fixed by the first step."
             )
-        return _add_step(state, data, classes, map, split, config)
+        return _add_step(state, data, classes, map, split, config, check)
+
+    def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
+        """A new model with classes renamed, and others dropped. Both go by the present names."""
+        return Model(edited(self._state, rename or {}, split_names(drop) or ()))
 
     @overload
     def predict(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
@@ -176,39 +188,19 @@ def _add_step(
     renames: Renames,
     split: str | None,
     config: StepConfig,
+    check: Data | None = None,
 ) -> Model:
-    known = previous.segmenter.classes if previous else ()
+    known = previous.segmenter.predicted_classes if previous else ()
     task = config.training.task
     dataset = _open(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
     config.check_classes([*known, *dataset.classes])
-    wanted = dataset.classes
-    if asked is not None:
-        wanted = find_classes(split_names(asked), [*dataset.classes, BACKGROUND], dataset.name)
-    if BACKGROUND in wanted:
-        wanted.remove(BACKGROUND)
-        dataset = dataset.with_background()
-
-    census = take_census(dataset.only(wanted))
-    shown = frozenset[str]().union(*(entry.classes for entry in census))
-    classes = [name for name in wanted if name in shown]
-    if absent := [name for name in wanted if name not in shown]:
-        if asked is not None or not classes:
-            raise SegrowError(f"No pixel in {dataset.name} is labelled {listed(absent)}.")
-        log.warning("Not learned, since no pixel has their label: %s.", listed(absent))
-    if not classes:
-        raise SegrowError(f"There is no class to learn from {dataset.name}.")
-    if not previous and task == "semantic" and len(classes) == 1 and not dataset.has_background:
-        raise SegrowError(
-            f"A model of {classes[0]} alone would predict it everywhere. "
-            f"Ask for a background too: --classes background,{classes[0]}"
-        )
-
-    held_out = _held_out(data, split, renames, [*known, *classes], task)
-    if held_out and dataset.has_background:
+    lesson = Lesson.plan(dataset, split_names(asked), config, first=not previous)
+    names = [*known, *lesson.classes]
+    held_out = _held_out(data, split, renames, names, task)
+    if held_out and lesson.data.has_background:
         held_out = held_out.with_background()
-    sized = config.sized_for([entry.size for entry in census])
-    state = run_step(previous, dataset, classes, sized)
-    return Model(state.noting(scores=score_model(state, held_out).as_json()) if held_out else state)
+    old = None if check is None else _open_for_scoring(check, None, None, names).for_task(task)
+    return Model(lesson.teach(previous, held_out, old))
 
 
 def _open(data: Data, split: str | None, defaults: tuple[str, ...]) -> Dataset:

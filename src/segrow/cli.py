@@ -13,6 +13,7 @@ from typer import Argument, Option
 import segrow
 from segrow.errors import SegrowError
 from segrow.files import check_output, existing
+from segrow.report.tables import as_text, bench_table, review_text, scores_table
 
 if TYPE_CHECKING:
     from segrow.api import Model
@@ -38,13 +39,16 @@ ModelName = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="deeplabv3-r18/r50/r101, mask2former-r18/r50/r101 or mask2former-dino-s.",
+        help="dino-s (default), dino-b/l, deeplabv3-r18/r50/r101, mask2former-r18/r50/r101/dino-s.",
     ),
 ]
 Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="saf+mib, saf, mib, simcis, replay, pseudo or finetune."),
+    Option(
+        metavar="NAME",
+        help="graft, graft-strict, saf+mib, saf, mib, simcis, replay, pseudo or finetune.",
+    ),
 ]
 Iterations = Annotated[int | None, Option(help="Updates in a step.")]
 BatchSize = Annotated[int | None, Option(help="New images in an update.")]
@@ -100,7 +104,14 @@ def train(
     """Train a first model."""
     check_output(out, overwrite=overwrite)
     chosen = {"classes": classes, "map": _renames(map), "split": split}
-    _save(segrow.train(existing(data), **_settings(context, chosen)), out, overwrite)
+    trained = segrow.train(existing(data), **_settings(context, chosen))
+    scores = trained.steps[-1].scores
+    _save(
+        trained,
+        out,
+        overwrite,
+        f"On the held-out split:\n{as_text(scores_table(scores))}" if scores else "",
+    )
 
 
 @app.command()
@@ -112,6 +123,9 @@ def learn(
     classes: Classes = None,
     map: Map = None,
     split: Split = None,
+    check: Annotated[
+        Path | None, Option(metavar="OLD_DATA", help="Score the old classes before and after.")
+    ] = None,
     method: Method = None,
     iterations: Iterations = None,
     batch_size: BatchSize = None,
@@ -124,14 +138,29 @@ def learn(
     overwrite: Overwrite = False,
 ) -> None:
     """Add classes to a model, or improve known ones."""
-    if out.resolve() == existing(folder).resolve():
-        raise SegrowError(
-            f"{out} is the input model, which is never changed. Choose another --out."
-        )
-    check_output(out, overwrite=overwrite)
-    settings = _settings(context, {"classes": classes, "map": _renames(map), "split": split})
+    _check_second_model(folder, out, overwrite)
+    settings = _settings(
+        context, {"classes": classes, "map": _renames(map), "split": split, "check": check}
+    )
     old = segrow.load(folder, device=settings.get("device", "auto"))
-    _save(old.learn(data, **settings), out, overwrite)
+    new = old.learn(data, **settings)
+    _save(new, out, overwrite, review_text(new.review.model_dump()) if new.review else "")
+
+
+@app.command()
+def edit(
+    folder: ModelFolder,
+    out: Out,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a class.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Drop these classes.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rename and drop a model's classes."""
+    if not (rename or drop):
+        raise SegrowError("Give --rename old=new, --drop name, or both.")
+    _check_second_model(folder, out, overwrite)
+    renames = _renames(rename, "--rename", "old=new")
+    _save(segrow.load(folder).edit(rename=renames, drop=",".join(drop or ())), out, overwrite)
 
 
 @app.command()
@@ -159,8 +188,6 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a model, or a folder of predicted masks."""
-    from segrow.report.tables import as_text, scores_table
-
     scores = segrow.evaluate(
         folder, data, map=_renames(map), split=split, task=task, device=device or "auto"
     )
@@ -191,8 +218,6 @@ def bench(
     overwrite: Overwrite = False,
 ) -> None:
     """Run a whole protocol: every step of every method."""
-    from segrow.report.tables import as_text, bench_table
-
     chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
     results = segrow.bench(recipe, **_settings(context, chosen | {"overwrite": overwrite}))
     print(as_text(bench_table(results)))
@@ -231,23 +256,31 @@ def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, An
     return settings | arguments
 
 
-def _renames(pairs: list[str] | None) -> dict[str, str]:
+def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
+    if out.expanduser().resolve() == existing(folder).resolve():
+        raise SegrowError(
+            f"{out} is the input model, which is never changed. Choose another --out."
+        )
+    check_output(out, overwrite=overwrite)
+
+
+def _renames(
+    pairs: list[str] | None, option: str = "--map", form: str = "theirs=ours"
+) -> dict[str, str]:
     renames: dict[str, str] = {}
     for pair in (pair for text in pairs or () for pair in text.split(",")):
         theirs, _, ours = (part.strip() for part in pair.partition("="))
         if not (theirs and ours):
-            raise SegrowError(f"--map is written theirs=ours, not '{pair}'.")
+            raise SegrowError(f"{option} is written {form}, not '{pair}'.")
         if renames.setdefault(theirs, ours) != ours:
-            raise SegrowError(f"--map renames '{theirs}' twice.")
+            raise SegrowError(f"{option} renames '{theirs}' twice.")
     return renames
 
 
-def _save(model: "Model", out: Path, overwrite: bool) -> None:
-    from segrow.report.tables import as_text, scores_table
-
+def _save(model: "Model", out: Path, overwrite: bool, results: str = "") -> None:
     model.save(out, overwrite=overwrite)
-    if scores := model.steps[-1].scores:
-        print(f"On the held-out split:\n{as_text(scores_table(scores))}")
+    if results:
+        print(results)
     print(f"Saved {out}, which predicts: {', '.join(model.classes)}.")
     if model.holds_pixels:
         print("Its memory holds pixels of training images. Share it as you would share them.")

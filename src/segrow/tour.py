@@ -16,21 +16,21 @@ from segrow.metrics.scores import Scores
 from segrow.report.page import comparison_page
 from segrow.report.pictures import overlay
 from segrow.report.tables import Table, as_text, figure
+from segrow.settings import Tree
 
 NEW_CLASS, RARE_CLASS = "cone", "cyclist"
-METHODS = ("finetune", "pseudo", "saf")
 PICTURED = 6
 STORY = (
     "These street scenes are generated, not photographed. A model learned seven classes. It was "
     "then shown 30 new images in which only cones are labelled and no cyclist appears."
 )
-COMMANDS = """segrow train my-data --method saf --out model
-segrow learn model my-new-class --method saf --out model-2
+COMMANDS = """segrow train my-data --out model
+segrow learn model my-new-class --out model-2
 segrow predict model-2 photos --out predictions"""
 
 
 def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str = "auto") -> str:
-    """Generate scenes, train, add a class with and without SAF, and write report.html.
+    """Generate scenes, train, add a class in three ways, and write report.html.
 
     Returns the summary as text. Models that an earlier run finished are reused.
     """
@@ -46,14 +46,18 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
         return load(folder / name, device=device)
 
     old_classes = [name for name in CLASSES if name != NEW_CLASS]
-    # Scenes this simple need no pretrained backbone, so the demo downloads nothing.
-    first = partial(train, streets, classes=old_classes, network={"pretrained": False})
-    before = finished("before", partial(first, method="saf", iterations=400, device=device))
-    models = {"before": before} | {
-        name: finished(
-            name, partial(before.learn, cones, method=name, iterations=120, device=device)
-        )
-        for name in METHODS
+    first = partial(train, streets, classes=old_classes, device=device)
+    before = finished("before", first)
+    # SAF is at home on a network that trains whole. Scenes this simple need no pretrained one.
+    deeplab: Tree = {"model": "deeplabv3-r18", "network": {"pretrained": False}, "iterations": 400}
+    before_saf = finished("before-saf", partial(first, method="saf", **deeplab))
+    learn: Tree = {"data": cones, "device": device, "trial_share": 0}
+    models = {
+        "before": before,
+        "finetune": finished("finetune", partial(before.learn, method="finetune", **learn)),
+        "graft": finished("graft", partial(before.learn, **learn)),
+        "before saf": before_saf,
+        "saf": finished("saf", partial(before_saf.learn, method="saf", **learn)),
     }
 
     scores = {name: model.evaluate(streets) for name, model in models.items()}
@@ -96,9 +100,9 @@ def _outcome(scores: Mapping[str, Scores]) -> str:
     rare = {name: figure(s.classes[RARE_CLASS]) for name, s in scores.items()}
     return (
         f"The old classes began at {old['before']} mIoU. Fine-tuning left them at "
-        f"{old['finetune']}. Pseudo-labels kept {old['pseudo']}, with cyclists at "
-        f"{rare['pseudo']}. SAF, which replays stored cut-outs, kept {old['saf']}, with cyclists "
-        f"at {rare['saf']}."
+        f"{old['finetune']}. Graft, the default, which stores no pixels, kept {old['graft']}, with "
+        f"cyclists at {rare['graft']}. SAF replays stored cut-outs on a DeepLab of its own. That "
+        f"went from {old['before saf']} to {old['saf']}, with cyclists at {rare['saf']}."
     )
 
 

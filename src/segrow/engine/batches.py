@@ -4,18 +4,25 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from segrow.data.sample import Labels, Sample
-from segrow.data.transforms import Augmentation, mirror, resize_ids, resize_sample
+from segrow.data.transforms import Augmentation, mirror, resize_ids
 from segrow.engine.config import TrainingSettings
 from segrow.methods.component import PER_PIXEL, Batch, Component, Step
 from segrow.progress import read_ahead, track
 
-ORDER, AUGMENTATION, COMPANION, LOSSES = 1, 2, 3, 4
+ORDER, AUGMENTATION, COMPANION, LOSSES, POOL = range(1, 6)
 """Separate random streams, so that every method sees the same crops of the same images."""
+
+
+class BatchSource(Protocol):
+    def prepare(self) -> None: ...
+    def __call__(self, iteration: int) -> Batch: ...
+    def epoch(self) -> Iterator[Batch]: ...
 
 
 class Batches:
@@ -32,6 +39,9 @@ class Batches:
         self._epoch_order = lru_cache(2)(
             lambda epoch: step.rng(ORDER, epoch).permutation(len(samples))
         )
+
+    def prepare(self) -> None:
+        """Crops need nothing ahead of time."""
 
     def __call__(self, iteration: int) -> Batch:
         size = self._settings.batch_size
@@ -73,10 +83,9 @@ class Batches:
             settings.jitter,
             settings.colour_jitter,
         )
-        if side := self._step.student.network.input_side:
+        if self._step.student.network.input_side:
             # Two views of each image are few enough for their features to be cached.
-            whole = [resize_sample(view, (side, side)) for view in views]
-            return [mirror(view) for view in whole] if augment.flip else whole
+            return [mirror(view) for view in views] if augment.flip else views
         return [augment(view) for view in views]
 
     def _targets(self, labels: Labels) -> Labels:

@@ -18,7 +18,6 @@ from segrow.models.precision import Precision
 from segrow.settings import Settings, Tree, merge, validate
 
 LARGEST_AUTOMATIC_CROP = 256
-FEWEST_AUTOMATIC_ITERATIONS = 120
 STAGES = ("first", "later")
 
 
@@ -28,7 +27,8 @@ class TrainingSettings(Settings):
     task: Task = "semantic"
     seed: int = Field(0, ge=0, lt=2**32)
     iterations: PositiveInt | None = None
-    """By default, enough for `epochs`."""
+    """By default, enough for `epochs`, and at least `fewest_iterations`."""
+    fewest_iterations: PositiveInt = 120
     epochs: PositiveFloat
     batch_size: PositiveInt
     crop: int | None = Field(None, ge=48, le=4096)
@@ -40,6 +40,10 @@ class TrainingSettings(Settings):
     """How far saturation and hue vary."""
     balance: float = Field(0, ge=0, le=1)
     """Weights each class's pixels by its share of the batch to the power of minus this."""
+    oversampling: float = Field(0, ge=0, le=1)
+    """Patches are drawn by their classes' shares of the data to the power of minus this."""
+    trial_share: float = Field(0, ge=0, le=0.5)
+    """Of data with no held-out split: the share that scores a trial run of `learn` on the rest."""
     class_weight: PositiveFloat | None = None
     """Of a query network's class loss. By default 4 for selected queries, 2 for learned ones."""
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
@@ -96,7 +100,8 @@ class StepConfig:
         network = dict(validate(schema, layers, elsewhere))["network"]
         method_name = str(asked or BEST_METHODS[network.family])
         method = find_method(method_name, network.family)
-        values = dict(validate(schema, merge(layers, method.settings)))
+        tuned = for_stage(architecture.tuning.get(method_name, {}), first=first)
+        values = dict(validate(schema, merge(layers, tuned, tree, method.settings)))
         used = {kind.name: values[kind.name] for kind in method.components}
         training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})
         if training.task not in architecture.tasks:
@@ -115,7 +120,7 @@ class StepConfig:
         usual_side = median_low(min(size) for size in sizes)
         side = min(usual_side, self.network.short_side or usual_side, LARGEST_AUTOMATIC_CROP)
         return self.with_training(
-            iterations=training.iterations or max(iterations, FEWEST_AUTOMATIC_ITERATIONS),
+            iterations=training.iterations or max(iterations, training.fewest_iterations),
             crop=training.crop or max(64, side // 32 * 32),
         )
 

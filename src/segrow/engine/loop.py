@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,7 @@ from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
-from segrow.data.sample import Sample
-from segrow.engine.batches import Batches
+from segrow.engine.batches import BatchSource
 from segrow.engine.config import StepConfig, TrainingSettings
 from segrow.errors import SegrowError
 from segrow.methods.component import Component, Forward, Step
@@ -25,7 +25,7 @@ ITERATIONS_BETWEEN_CHECKS = 10
 
 
 def fit(
-    step: Step, samples: Sequence[Sample], components: Sequence[Component], config: StepConfig
+    step: Step, source: BatchSource, components: Sequence[Component], config: StepConfig
 ) -> None:
     """Train `step.student` in place."""
     settings, network, device = config.training, step.student.network, step.student.device
@@ -46,12 +46,12 @@ def fit(
 
     # On a CPU, loading threads would only take cores from the network.
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
-    make_batch = Batches(step, samples, components, settings)
-    batches = read_ahead(make_batch, range(settings.iterations), threads)
+    source.prepare()
+    batches = read_ahead(source, range(settings.iterations), threads)
     title = f"Step {step.number}, {config.method_name}"
     shown: dict[str, float] = {}
     for done, loaded in enumerate(track(batches, settings.iterations, title, shown), 1):
-        batch = loaded.to(device)
+        batch = replace(loaded.to(device), progress=(done - 1) / settings.iterations)
         forward = Forward(partial(student, batch.images), partial(_run_teacher, step, batch.images))
         with step.student.arithmetic():
             for component in components:
@@ -105,7 +105,7 @@ def _optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Opti
     return torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=nesterov, fused=True)
 
 
-def _run_teacher(step: Step, images: torch.Tensor) -> Any:
+def _run_teacher(step: Step, images: Any) -> Any:
     assert step.teacher
     return step.teacher.run(images)
 

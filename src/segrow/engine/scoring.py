@@ -44,7 +44,8 @@ def score_model(state: ModelState, data: Dataset, task: Task | None = None) -> S
     """Score at `task`, by default the model's. `data` must have been opened for it."""
     segmenter = state.segmenter
     if (task or segmenter.task) == "panoptic":
-        scores = score_segments(lambda s: segmenter.find_segments(s.image), segmenter.classes, data)
+        classes = segmenter.predicted_classes
+        scores = score_segments(lambda s: segmenter.find_segments(s.image), classes, data)
     else:
         scores = score_masks(
             lambda s: segmenter.segment(s.image), segmenter.predicted_classes, data
@@ -52,12 +53,16 @@ def score_model(state: ModelState, data: Dataset, task: Task | None = None) -> S
     return replace(scores, base_classes=state.base_classes)
 
 
-def _samples(data: Dataset, predicted: Sequence[str]) -> Iterator[Sample]:
-    raise_problems(data, [])
+def check_shared_classes(data: Dataset, predicted: Sequence[str]) -> None:
     if set(predicted).isdisjoint(data.classes):
         ours = [name for name in predicted if name != BACKGROUND]
         raise SegrowError(
             f"{data.name} labels {listed(data.classes)}, but the predictions are of "
             f"{listed(ours)}. Match their names with --map theirs=ours."
         )
+
+
+def _samples(data: Dataset, predicted: Sequence[str]) -> Iterator[Sample]:
+    raise_problems(data, [])
+    check_shared_classes(data, predicted)
     return track(read_ahead(data.__getitem__, range(len(data)), 1), len(data), "Scoring")

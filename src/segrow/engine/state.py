@@ -1,13 +1,13 @@
 """Everything that a trained model is, and its folder on disk."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
@@ -18,6 +18,7 @@ from segrow.files import PathLike, existing, read_json, staged, write_json
 from segrow.methods.component import PIXELS
 from segrow.models import find_architecture
 from segrow.models.frozen import FrozenBackbone
+from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.settings import validate
 
@@ -26,6 +27,24 @@ MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safe
 
 Memory = Mapping[str, Mapping[str, Tensor]]
 """Each component's tensors, by the component's name."""
+
+
+class Review(BaseModel):
+    """What `learn` gained and what it cost. All figures are percentages."""
+
+    source: str
+    """The images scored: a `held-out` split, those left out of a `trial`, or `training` ones."""
+    images: int
+    metric: str
+    learned: dict[str, float | None]
+    """The score of each of the step's classes."""
+    moved: dict[str, float | None]
+    """How much of each old class's area in those images went to another class."""
+    moved_in_memory: dict[str, float | None]
+    """The same for stored features that were not trained on."""
+    before: dict[str, Any] | None = None
+    """The old model's scores on the data given to check on."""
+    after: dict[str, Any] | None = None
 
 
 class StepRecord(BaseModel):
@@ -39,6 +58,8 @@ class StepRecord(BaseModel):
     memory_bytes: int
     scores: dict[str, Any] | None = None
     """On the held-out split of the step's data, if it has one."""
+    review: Review | None = None
+    """Set by `learn`."""
     fingerprint: str | None = None
     """Set by `bench`: a digest of all that decided the weights."""
 
@@ -47,6 +68,7 @@ class LearnedClass(BaseModel):
     name: str
     step: int
     thing: bool = False
+    dropped: bool = False
 
 
 class Manifest(BaseModel):
@@ -102,7 +124,12 @@ def save_state(state: ModelState, out: Path) -> None:
         network=network,
         background=segmenter.has_background,
         classes=[
-            LearnedClass(name=name, step=first_step[name], thing=name in segmenter.things)
+            LearnedClass(
+                name=name,
+                step=first_step[name],
+                thing=name in segmenter.things,
+                dropped=name in segmenter.dropped,
+            )
             for name in segmenter.classes
         ],
         steps=list(state.steps),
@@ -139,9 +166,11 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
     architecture = find_architecture(manifest.architecture)
     settings = validate(architecture.settings, manifest.network)
     classes = tuple(learned.name for learned in manifest.classes)
-    # Building draws initial weights, which must not disturb the caller's random numbers.
-    with torch.random.fork_rng(devices=[]):
-        network = architecture.build(settings, len(classes), pretrained=False)
+    added = Counter(learned.step for learned in manifest.classes)
+    with seeded(0):
+        network = architecture.build(settings, added[1], pretrained=False)
+        for number in range(2, len(manifest.steps) + 1):
+            network.grow(added[number])
     try:
         network.load_state_dict(_read_tensors(folder / WEIGHTS, manifest))
     except RuntimeError:
@@ -152,7 +181,10 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
         memory.setdefault(name, {})[key] = tensor
     things = frozenset(learned.name for learned in manifest.classes if learned.thing)
     network.to(find_device(device)).eval()
-    segmenter = Segmenter(network, classes, manifest.background, manifest.task, things)
+    dropped = frozenset(learned.name for learned in manifest.classes if learned.dropped)
+    segmenter = Segmenter(
+        network, classes, manifest.background, manifest.task, things, dropped=dropped
+    )
     return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory)
 
 

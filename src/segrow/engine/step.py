@@ -5,19 +5,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
 from segrow.data.dataset import Dataset
 from segrow.data.sample import LazySamples, Sample
-from segrow.data.transforms import resize_sample, working_size
+from segrow.data.transforms import resize_sample
 from segrow.engine.batches import Batches
 from segrow.engine.config import StepConfig
 from segrow.engine.devices import find_device
 from segrow.engine.feature_cache import cached_features
 from segrow.engine.loop import fit
+from segrow.engine.patch_batches import PatchBatches
 from segrow.engine.state import ModelState, StepRecord
-from segrow.methods.component import Step
-from segrow.models.network import Network
+from segrow.methods.component import PATCH, Step
+from segrow.models.network import Network, seeded
 from segrow.models.segmenter import Segmenter
 from segrow.progress import log
 
@@ -31,24 +30,28 @@ def run_step(
     classes: Sequence[str],
     config: StepConfig,
     trained: Segmenter | None = None,
+    *,
+    remember: bool = True,
 ) -> ModelState:
     """Learn `classes` from `data`, whose other labels are never read. `previous` is not changed.
 
     `trained` is the result of the same first step under another method. With it, only this
-    method's memory is left to fill.
+    method's memory is left to fill. Without `remember`, the memory is not updated.
     """
     started = time.perf_counter()
     settings, history = config.training, previous.steps if previous else ()
     things = data.thing_classes if settings.task == "panoptic" else frozenset()
     teacher = _teacher(previous.segmenter, config) if previous else None
     student = (
-        teacher.grown(classes, things)
+        teacher.grown(classes, things, settings.seed + len(history))
         if teacher
         else trained or _untrained(data, classes, things, config)
     )
     own = _working_samples(data.only(classes), student.network)
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
-    step = replace(step, epoch=Batches(step, own, (), settings).epoch)
+    source = PatchBatches if config.network.family == PATCH else Batches
+    batches = source(step, own, (), settings)
+    step = replace(step, epoch=batches.epoch, sections=config.sections)
 
     # The memory of a method that is not in use now is carried along for later.
     memory = dict(previous.memory if previous else {})
@@ -63,9 +66,11 @@ def run_step(
     for component in active:
         component.begin_step(step)
         samples = component.choose_data(step, samples)
+    if samples is not own or any(component.companion_weight() for component in active):
+        batches = source(step, samples, active, settings)
     if not trained:
-        fit(step, samples, active, config)
-    for component in components:
+        fit(step, batches, active, config)
+    for component in components if remember else ():
         component.end_step(step, samples)
         if kept := component.memory():
             memory[component.name] = kept
@@ -85,8 +90,7 @@ def _untrained(
     data: Dataset, classes: Sequence[str], things: frozenset[str], config: StepConfig
 ) -> Segmenter:
     settings, device = config.network, find_device(config.training.device)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.training.seed)
+    with seeded(config.training.seed):
         network = config.architecture.build(settings, len(classes), pretrained=settings.pretrained)
     return Segmenter(
         network.to(device),
@@ -104,19 +108,16 @@ def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
 
 
 def _working_samples(data: Dataset, network: Network) -> Sequence[Sample]:
-    """The samples at the network's working size. The first gibibyte stays decoded."""
+    """The samples at the network's working size. For crops, a gibibyte stays decoded."""
     cache: dict[int, Sample] = {}
-    room = SAMPLE_CACHE_BYTES
+    room = 0 if network.settings.family == PATCH else SAMPLE_CACHE_BYTES
 
     def make(index: int) -> Sample:
         nonlocal room
         if index in cache:
             return cache[index]
         sample = data[index]
-        size = working_size(sample.image, network.settings.short_side, network.settings.enlarge)
-        sample = resize_sample(sample, size)
-        if network.input_side:
-            sample = resize_sample(sample, (network.input_side, network.input_side))
+        sample = resize_sample(sample, network.working_size(sample.image))
         room -= sample.image.nbytes + sample.labels.ids.nbytes
         if room > 0:
             cache[index] = sample

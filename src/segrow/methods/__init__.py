@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segrow.errors import SegrowError, unknown
-from segrow.methods.component import LEARNED, PER_PIXEL, SELECTED, Component
+from segrow.methods.component import DENSE, LEARNED, PATCH, PER_PIXEL, SELECTED, Component
+from segrow.methods.graft import Graft
 from segrow.methods.mask_pseudo import MaskPseudoLabels
 from segrow.methods.mib import UnbiasedDistillation
 from segrow.methods.objectives import (
     Objective,
     cross_entropy,
     mask_classification,
+    soft_labels,
     unbiased_cross_entropy,
 )
 from segrow.methods.old_rows import OldRows
@@ -31,7 +33,7 @@ class Method:
 
 
 JOINT = "joint"
-BEST_METHODS = {PER_PIXEL: "mib", SELECTED: "simcis", LEARNED: "pseudo"}
+BEST_METHODS = {PATCH: "graft", PER_PIXEL: "mib", SELECTED: "simcis", LEARNED: "pseudo"}
 """The default for each family of networks."""
 
 PER_PIXEL_METHODS = {
@@ -44,6 +46,8 @@ PER_PIXEL_METHODS = {
     "replay-128": Method((PseudoLabels, Replay), settings={"replay.samples": 128}),
     "saf": Method((PseudoLabels, Saf)),
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
+    "graft": Method((Graft,), soft_labels),
+    "graft-strict": Method((Graft,), soft_labels, {"graft.strict": True}),
 }
 
 QUERY_METHODS = {
@@ -61,7 +65,7 @@ QUERY_METHODS = {
 
 
 def methods_for(family: str) -> dict[str, Method]:
-    return PER_PIXEL_METHODS if family == PER_PIXEL else QUERY_METHODS
+    return PER_PIXEL_METHODS if family in DENSE else QUERY_METHODS
 
 
 def all_components() -> dict[str, type[Component]]:

@@ -1,7 +1,7 @@
 """The hooks through which a method shapes training. A component never owns the update."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import IGNORE, Sample
+from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
 from segrow.settings import Settings
 
@@ -17,6 +18,9 @@ IGNORED_ROW = -1
 PIXELS = "pixels"
 """The key under which a memory keeps pixels of training images, if it keeps any."""
 PER_PIXEL, SELECTED, LEARNED = "per-pixel", "selected-query", "learned-query"
+PATCH = "patch"
+DENSE = (PER_PIXEL, PATCH)
+"""The families that classify pixels, not masks."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Step:
     seed: int
     epoch: Callable[[], Iterator["Batch"]] = lambda: iter(())
     """One pass over `samples` in augmented batches, for statistics."""
+    sections: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of the method's components, by their names."""
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.number, *purpose])
@@ -44,8 +50,8 @@ class Step:
 class Batch:
     """Augmented crops: the step's own first, then as many again for each component's companions."""
 
-    images: Tensor
-    """(B, 3, H, W) uint8."""
+    images: Tensor | Patches
+    """(B, 3, H, W) uint8, or for the patch family B patches."""
     ids: Tensor
     """(B, h, w): each pixel's position in `rows`, UNLABELLED or IGNORE."""
     rows: Tensor
@@ -59,6 +65,8 @@ class Batch:
     class_weight: float | None = None
     """Of a query network's class loss."""
     seed: int = 0
+    progress: float = 0
+    """The share of the step's iterations that came before."""
 
     def pixel_rows(self) -> Tensor:
         """(B, h, w): each pixel's row, 0 if unlabelled, or IGNORED_ROW."""
@@ -70,8 +78,9 @@ class Batch:
         return torch.Generator(self.ids.device).manual_seed(self.seed + purpose)
 
     def to(self, device: torch.device) -> "Batch":
-        tensors: Any = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
-        return replace(self, **tensors)
+        parts = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Patches)}
+        moved: Any = {name: part.to(device) for name, part in parts.items()}
+        return replace(self, **moved)
 
 
 class Forward:
@@ -100,7 +109,7 @@ class Component:
 
     name: ClassVar[str]
     """Names its section of the settings and of the memory."""
-    families: ClassVar[tuple[str, ...]] = (PER_PIXEL,)
+    families: ClassVar[tuple[str, ...]] = DENSE
     settings_type: ClassVar[type[Settings]] = Settings
     keeps_memory: ClassVar[bool] = False
 
@@ -142,6 +151,9 @@ class Component:
     def memory(self) -> dict[str, Tensor]:
         """What to keep in the model folder."""
         return {}
+
+    def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
+        """For `edit`: remove the classes of `rows` from the memory. `names` renames all others."""
 
 
 def byte_tensor(data: bytes) -> Tensor:

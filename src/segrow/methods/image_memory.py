@@ -3,6 +3,7 @@
 import io
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -63,6 +64,19 @@ class StoredImage(BaseModel):
         labels = Labels(ids, self.segments, frozenset(self.labelled))
         return Sample(self.id, pixels[..., :3] * (alpha > 0)[..., None], labels)
 
+    def keeping(self, names: Mapping[str, str]) -> "StoredImage | None":
+        """With classes renamed, and the pixels of all others erased. None if none is left."""
+        part = self.unpack()
+        erased = part.labels.mask_of({s.name for s in self.segments}.difference(names))
+        labels = part.labels.relabel(names)
+        ids = np.where(erased, IGNORE, labels.ids)
+        if not (ids >= 0).any():
+            return None
+        packed = StoredImage.pack(Sample(self.id, part.image, replace(labels, ids=ids)))
+        corner = (self.corner[0] + packed.corner[0], self.corner[1] + packed.corner[1])
+        placed = {"frame": self.frame, "corner": corner, "centroid": self.centroid}
+        return packed.model_copy(update=placed)
+
 
 class Shelf(BaseModel):
     """What is left of one step. The images are in random order, so any start is a fair draw."""
@@ -110,6 +124,12 @@ class ImageMemory(Component):
             for shelf, kept in zip(contents.shelves, old_shares, strict=True):
                 del shelf.images[kept:]
             contents.shelves.append(Shelf(step_size=len(step.samples), images=images))
+
+    def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
+        contents = self.contents
+        contents.anchor = names.get(contents.anchor or "")
+        for shelf in contents.shelves:
+            shelf.images = list(filter(None, (image.keeping(names) for image in shelf.images)))
 
     def memory(self) -> dict[str, Tensor]:
         memory = {"index": byte_tensor(zlib.compress(self.contents.model_dump_json().encode()))}

@@ -32,6 +32,18 @@ def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor
     return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
 
 
+def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
+    """Cross-entropy, where an unlabelled pixel's target is all of the teacher's probabilities."""
+    if not step.teacher:
+        return cross_entropy(step, batch, forward)
+    log_p, teacher = _log_probabilities(batch, forward.student), forward.teacher.logits
+    old = teacher.shape[1]
+    # Where a class was looked for, the labels already say that these pixels are not it.
+    q = teacher.masked_fill(batch.labelled[:, :old, None, None], -torch.inf).softmax(dim=1)
+    unlabelled = (q * log_p[:, :old]).sum(dim=1, keepdim=True)
+    return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
+
+
 def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """Mask2Former's: class, mask and box losses on the queries that match a segment."""
     forward.matching = match_queries(step, batch, forward.student)
@@ -42,6 +54,8 @@ def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
         query_settings(step).points,
         batch.generator(1),
     )
+    if forward.student.penalty is not None:
+        losses["penalty"] = forward.student.penalty
     return torch.stack(list(losses.values())).sum()
 
 
@@ -58,7 +72,8 @@ def query_settings(step: Step) -> Mask2FormerSettings:
 
 
 def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
-    return resize(output.logits.contiguous(), batch.ids.shape[-2:]).log_softmax(dim=1)
+    logits, size = output.logits.contiguous(), batch.ids.shape[-2:]
+    return (logits if logits.shape[-2:] == size else resize(logits, size)).log_softmax(dim=1)
 
 
 def _weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from segrow.data.sample import IGNORE, LazySamples, Sample
-from segrow.methods.component import LEARNED, PER_PIXEL, SELECTED, Step
+from segrow.methods.component import DENSE, LEARNED, SELECTED, Step
 from segrow.methods.image_memory import ImageMemory, MemorySettings, StoredImage
 from segrow.methods.pseudo import pseudo_labelled
 
@@ -14,14 +14,14 @@ class Replay(ImageMemory):
     """Trains on one stored image for each new one, as SAF trains on one mixed image."""
 
     name = "replay"
-    families = (PER_PIXEL, SELECTED, LEARNED)
+    families = (*DENSE, SELECTED, LEARNED)
     settings_type = MemorySettings
 
     def begin_step(self, step: Step) -> None:
         assert step.teacher
         stored = self.stored
         self._replayed: Sequence[Sample] = LazySamples(len(stored), lambda i: stored[i].unpack())
-        if step.teacher.network.settings.family == PER_PIXEL:  # Others are labelled by the batch.
+        if step.teacher.network.settings.family in DENSE:  # Others are labelled by the batch.
             # What the teacher cannot name may be a new class, not looked for in old images.
             self._replayed = pseudo_labelled(self._replayed, step.teacher, nothing=IGNORE)
 

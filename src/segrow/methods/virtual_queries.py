@@ -51,14 +51,15 @@ class VirtualQueries(Component):
         self._old_rows = [
             row for name, row in step.student.rows.items() if row and name not in step.classes
         ]
-        self._weights = sampling_weights(
-            count_pseudo_segments(step)[self._old_rows], self.settings.exponent
-        )
+        self._weights = np.zeros(len(self._old_rows))
+        if self.settings.per_image:
+            counts = count_pseudo_segments(step)[self._old_rows]
+            self._weights = sampling_weights(counts, self.settings.exponent)
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         weights = self._weights * [row in self.queues for row in self._old_rows]
         count = self.settings.per_image * len(batch.ids)
-        if not (count and weights.any()):
+        if not weights.any():
             return {}
         rng = np.random.default_rng(batch.seed)
         rows = rng.choice(self._old_rows, count, p=weights / weights.sum()).tolist()
@@ -90,6 +91,9 @@ class VirtualQueries(Component):
             earlier = self.queues.get(row, queries[:0])
             self.queues[row] = torch.cat([earlier, queries[rows == row]])[-self._length :]
 
+    def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
+        self.queues = {row: queue for row, queue in self.queues.items() if row not in rows}
+
     def memory(self) -> dict[str, Tensor]:
         if not self.queues:
             return {}
@@ -115,7 +119,8 @@ class VirtualQueries(Component):
 def count_pseudo_segments(step: Step) -> np.ndarray:
     """How many segments of each row the teacher finds in one pass over the step's images."""
     assert step.teacher
-    labeller, counts = MaskPseudoLabels(MaskPseudoSettings()), np.zeros(len(step.student.rows))
+    labeller = MaskPseudoLabels(step.sections.get(MaskPseudoLabels.name, MaskPseudoSettings()))
+    counts = np.zeros(len(step.student.rows))
     labeller.begin_step(step)
     for batch in step.epoch():
         with step.teacher.arithmetic():

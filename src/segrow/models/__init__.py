@@ -1,7 +1,7 @@
 """The networks, by name. They know nothing of teachers, steps or files."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from segrow.data.sample import TASKS, Task
 from segrow.errors import unknown
 from segrow.models.deeplab import DeepLabSettings, DeepLabV3
+from segrow.models.dino.network import Dino, DinoSettings
 from segrow.models.mask2former.network import Mask2Former
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, NetworkSettings
@@ -21,12 +22,26 @@ class Architecture:
     defaults: Mapping[str, Any]
     """Settings of every step, and under `first` and `later` those of some."""
     tasks: tuple[Task, ...] = ("semantic",)
+    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By method, where its best settings differ from `defaults`."""
 
     def build(self, settings: NetworkSettings, class_count: int, *, pretrained: bool) -> Network:
         make: Any = self.network
         built = make(settings, class_count, pretrained=pretrained)
         network: Network = built.to(memory_format=torch.channels_last)
         return network
+
+
+def _dino(backbone: str) -> Architecture:
+    defaults = {
+        "network": {"backbone": backbone},
+        "learning_rate": 2e-3,
+        "weight_decay": 0.05,
+        "oversampling": 0.4,
+        "first": {"batch_size": 8, "epochs": 24, "fewest_iterations": 1200},
+        "later": {"batch_size": 4, "epochs": 16, "fewest_iterations": 200, "trial_share": 0.2},
+    }
+    return Architecture(Dino, DinoSettings, defaults)
 
 
 def _deeplab(backbone: str) -> Architecture:
@@ -74,7 +89,9 @@ def _light_mask2former(backbone: str) -> Architecture:
         "decoder_layers": 3,
         "decoder_feedforward": 512,
         "points": 1024,
-        "threshold": 0.1,
+        "class_from": "cell",
+        "box_prior": True,
+        "threshold": 0.2,
         "sharpen": False,
     }
     defaults = {
@@ -83,28 +100,34 @@ def _light_mask2former(backbone: str) -> Architecture:
         "weight_decay": 0.05,
         "decay_vectors": False,
         "clip_norm": 1,
-        "old_rows": {"rate": 0.02},
+        "old_rows": {"rate": 0.002},
         "vq": {"per_image": 10},
-        "csl": {"weight": 0.5},
-        "masks": {"threshold": 0.2},
+        "csl": {"weight": 8},
+        "masks": {"threshold": 0.3},
         # At the published class weight, a short schedule leaves duplicates sharing one score.
-        "first": {"learning_rate": 1e-3, "classifier_rate": 10, "class_weight": 24, "epochs": 20},
-        "later": {"learning_rate": 5e-5, "classifier_rate": 200, "batch_size": 4, "epochs": 8},
+        "class_weight": 24,
+        "first": {"learning_rate": 1e-3, "classifier_rate": 10, "epochs": 20},
+        "later": {"learning_rate": 1e-5, "classifier_rate": 300, "epochs": 16},
     }
-    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS)
+    # With nothing else to hold the network, pseudo-labels do best when it hardly moves.
+    slow = {"learning_rate": 2e-6, "classifier_rate": 5000, "old_rows.rate": 2e-4, "batch_size": 4}
+    tuning = {"pseudo": {"later": slow | {"epochs": 8}}}
+    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning)
 
 
 # torchvision's weights, which the papers use, also adapt far sooner than timm's newer ones.
 RESNETS = {f"r{depth}": f"resnet{depth}.tv_in1k" for depth in (18, 50, 101)}
+DINOS = {size[0]: f"vit_{size}_patch14_dinov2.lvd142m" for size in ("small", "base", "large")}
 ARCHITECTURES = {
+    **{f"dino-{size}": _dino(backbone) for size, backbone in DINOS.items()},
     **{f"deeplabv3-{size}": _deeplab(backbone) for size, backbone in RESNETS.items()},
     **{f"mask2former-{size}": _mask2former(backbone) for size, backbone in RESNETS.items()},
-    "mask2former-dino-s": _light_mask2former("vit_small_patch14_dinov2.lvd142m"),
+    "mask2former-dino-s": _light_mask2former(DINOS["s"]),
 }
 
 
 def default_architecture(task: object) -> str:
-    return "mask2former-dino-s" if task == "panoptic" else "deeplabv3-r18"
+    return "mask2former-dino-s" if task == "panoptic" else "dino-s"
 
 
 def find_architecture(name: str) -> Architecture:

@@ -51,6 +51,8 @@ def create_timm_model(name: str, weights: str | None, *, pretrained: bool, **opt
         options["pretrained_cfg_overlay"] = {"file": str(existing(weights))}
     try:
         return timm.create_model(name, pretrained, **options)
+    except TypeError:  # A ResNet takes none of a ViT's options, and the other way round.
+        raise SegrowError(f"{name} is not the kind of backbone that this model needs.") from None
     except Exception as error:  # The hub's client, timm and torch each raise their own types.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise SegrowError(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from segrow.models.backbones import Backbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput, pad_to_cells
-from segrow.models.pixel_head import GrowingClassifier, best_rows, resize
+from segrow.models.pixel_head import GrowingClassifier, best_of, resize
 
 
 class DeepLabSettings(NetworkSettings):
@@ -96,7 +96,7 @@ class DeepLabV3(Network):
     def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
         batch, padded = pad_to_cells(image, size, self.stride)
         logits = self(batch).logits
-        return best_rows(logits[0, list(rows)], padded)[: size[0], : size[1]]
+        return best_of([logits[0, list(rows)]], padded)[: size[0], : size[1]]
 
 
 def _concatenate(maps: Sequence[Tensor]) -> Tensor:

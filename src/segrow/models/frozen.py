@@ -1,5 +1,6 @@
 """A frozen ViT. It is named by a model, not copied into it, and its features can be cached."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from segrow.errors import SegrowError
 from segrow.models.backbones import create_timm_model
-from segrow.models.network import NetworkSettings
+from segrow.models.network import NetworkSettings, seeded
 
 Recall = Callable[[str, Callable[[], Tensor]], Tensor]
 """Returns the tensor stored under a key, computing it if there is none."""
@@ -34,21 +35,17 @@ def recalling(recall: Recall) -> Iterator[None]:
 
 
 class FrozenBackbone(nn.Module):
-    """Maps uint8 RGB squares (B, 3, side, side) to one map of patch features."""
+    """Maps uint8 RGB images (B, 3, H, W), in whole patches, to one map of patch features."""
 
     checksum: Tensor
 
-    def __init__(self, settings: NetworkSettings, side: int) -> None:
+    def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         # Not a submodule: all copies share it, and it stays out of the saved weights.
-        self._load = partial(_load, settings.backbone, settings.weights, settings.pretrained, side)
-        vit, self._digest = self._load(torch.device("cpu"), bf16=False)
-        patch = vit.patch_embed.patch_size[0]
-        if side % patch:
-            raise SegrowError(
-                f"The size {side} is not a multiple of the backbone's patch, {patch}."
-            )
-        self.channels, self.patches = [vit.embed_dim * len(READ_DEPTHS)], side // patch
+        self._source = (settings.backbone, settings.weights, settings.pretrained)
+        vit, self._digest = _load(*self._source)
+        self.channels: list[int] = [vit.embed_dim * len(READ_DEPTHS)]
+        self.patch: int = vit.patch_embed.patch_size[0]
         self._name = settings.weights or settings.backbone
         self.register_buffer("checksum", torch.tensor(list(self._digest), dtype=torch.uint8))
         self.register_load_state_dict_post_hook(FrozenBackbone._verify)  # type: ignore[no-untyped-call]
@@ -68,18 +65,19 @@ class FrozenBackbone(nn.Module):
     @torch.no_grad()
     def _compute(self, image: Tensor, *, bf16: bool) -> Tensor:
         """(rows, columns, channels), rounded as the cache stores it."""
-        vit, _ = self._load(image.device, bf16=bf16)
-        mean, deviation = (torch.tensor(vit.pretrained_cfg[key]) for key in ("mean", "std"))
-        pixels = (image / 255 - mean.to(image.device)[:, None, None]) / deviation.to(image.device)[
-            :, None, None
-        ]
+        vit = _prepared(self._source, image.device, bf16=bf16)
+        mean, deviation = (
+            torch.tensor(vit.pretrained_cfg[key], device=image.device)[:, None, None]
+            for key in ("mean", "std")
+        )
+        pixels = (image / 255 - mean) / deviation
         blocks = [max(0, round(share * len(vit.blocks)) - 1) for share in READ_DEPTHS]
         distinct = sorted(set(blocks))
         outputs = vit.forward_intermediates(
             pixels[None], distinct, norm=True, output_fmt="NLC", intermediates_only=True
         )
         tokens = torch.cat([outputs[distinct.index(block)][0] for block in blocks], dim=-1)
-        return tokens.view(self.patches, self.patches, -1).bfloat16()
+        return tokens.view(*(side // self.patch for side in image.shape[1:]), -1).bfloat16()
 
     def _verify(self, _: object) -> None:
         if bytes(self.checksum.tolist()) != self._digest:
@@ -88,22 +86,22 @@ class FrozenBackbone(nn.Module):
             )
 
 
-@lru_cache(maxsize=4)
-def _load(
-    name: str, weights: str | None, pretrained: bool, side: int, device: torch.device, *, bf16: bool
-) -> tuple[Any, bytes]:
+@lru_cache(maxsize=2)
+def _load(name: str, weights: str | None, pretrained: bool) -> tuple[Any, bytes]:
     """The ViT, and a digest of its weights."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # Untrained backbones must be repeatable too.
+    with seeded(0):  # Untrained backbones must be repeatable too.
         options = {"num_classes": 0, "dynamic_img_size": True}
         vit = create_timm_model(name, weights, pretrained=pretrained, **options)
     digest = hashlib.sha256()
     for parameter in vit.parameters():
         digest.update(parameter.detach().contiguous().numpy().data)
-    # After the digest, since resizing rounds differently from one processor to the next.
-    vit.set_input_size(img_size=(side, side))
-    vit.requires_grad_(False).eval().to(device)
+    return vit.requires_grad_(False).eval(), digest.digest()
+
+
+@lru_cache(maxsize=2)
+def _prepared(source: tuple[str, str | None, bool], device: torch.device, *, bf16: bool) -> Any:
+    vit = copy.deepcopy(_load(*source)[0]).to(device)
     for module in vit.modules():
         if bf16 and isinstance(module, nn.Linear):
             module.bfloat16()
-    return vit, digest.digest()
+    return vit

@@ -1,13 +1,17 @@
 """What the engine needs from a network, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segrow.data.images import Pixels
+from segrow.data.transforms import working_size
 from segrow.settings import Settings
 
 
@@ -53,6 +57,10 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.settings = settings
 
+    def working_size(self, image: Pixels) -> tuple[int, int]:
+        """The (height, width) that `image` is resized to, for training and for prediction."""
+        return working_size(image, self.settings.short_side, self.settings.enlarge)
+
     @abstractmethod
     def class_parameters(self) -> list[nn.Parameter]:
         """The classifier's."""
@@ -77,3 +85,11 @@ def pad_to_cells(
     below, right = -height % stride, -width % stride
     padded = (round(size[0] * (1 + below / height)), round(size[1] * (1 + right / width)))
     return functional.pad(image[None], (0, right, 0, below), "replicate"), padded
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw initial weights repeatably, without disturbing the caller's random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,7 +1,7 @@
 """The classifier of per-pixel networks, and the way from its logits to a label map."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -41,16 +41,20 @@ def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
     return functional.interpolate(maps, tuple(size), mode="bilinear")
 
 
-def best_rows(logits: Tensor, size: tuple[int, int]) -> Tensor:
-    """Upsample logits (K, h, w) to `size` and take the arg-max, a few rows at a time if large."""
+def best_of(parts: Iterable[Tensor], size: tuple[int, int]) -> Tensor:
+    """Resize logits to `size` and take the arg-max. The rows come in `parts` (K, h, w)."""
     rows_at_once = max(1, MOST_UPSAMPLED_LOGITS // math.prod(size))
-    top, best = _top(logits[:rows_at_once], size)
-    for first in range(rows_at_once, len(logits), rows_at_once):
-        value, row = _top(logits[first : first + rows_at_once], size)
-        top, best = torch.maximum(top, value), torch.where(value > top, row + first, best)
+    pieces = (piece for part in parts for piece in part.split(rows_at_once))
+    first = next(pieces)
+    (top, best), done = _top(first, size), len(first)
+    for piece in pieces:
+        value, row = _top(piece, size)
+        top, best = torch.maximum(top, value), torch.where(value > top, row + done, best)
+        done += len(piece)
     return best
 
 
 def _top(logits: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    upsampled = resize(logits[None].contiguous(memory_format=torch.channels_last), size)
+    maps = logits.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
+    upsampled = maps if maps.shape[2:] == size else resize(maps, size)
     return upsampled[0].permute(1, 2, 0).max(dim=-1)

@@ -13,9 +13,10 @@ from torch import Tensor
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import Labels, Segment, Task
-from segrow.data.transforms import resize_ids, resize_image, working_size
+from segrow.data.transforms import resize_ids, resize_image
+from segrow.models.dino.network import Patches
 from segrow.models.mask2former.network import Mask2Former
-from segrow.models.network import Network
+from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
 
 
@@ -30,6 +31,8 @@ class Segmenter:
     things: frozenset[str] = frozenset()
     """In the panoptic task, the classes whose objects are told apart."""
     precision: Precision = "auto"
+    dropped: frozenset[str] = frozenset()
+    """Rows that no longer are classes. They still claim their pixels, for the background."""
 
     @property
     def rows(self) -> dict[str, int]:
@@ -37,24 +40,28 @@ class Segmenter:
 
     @property
     def predicted_classes(self) -> tuple[str, ...]:
-        return (BACKGROUND, *self.classes) if self.has_background else self.classes
+        kept = (name for name in self.classes if name not in self.dropped)
+        return (BACKGROUND, *kept) if self.has_background else tuple(kept)
 
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def grown(self, classes: Collection[str], things: Collection[str] = ()) -> "Segmenter":
+    def grown(
+        self, classes: Collection[str], things: Collection[str] = (), seed: int = 0
+    ) -> "Segmenter":
         """A copy with a row for each of `classes` that is new."""
         added = [name for name in classes if name not in self.classes]
         network = copy.deepcopy(self.network)
-        network.grow(len(added))
+        with seeded(seed):
+            network.grow(len(added))
         all_things = self.things.union(name for name in added if name in things)
         return replace(self, network=network, classes=(*self.classes, *added), things=all_things)
 
     def arithmetic(self) -> torch.autocast:
         return autocast(self.precision, self.device)
 
-    def run(self, images: Tensor) -> Any:
+    def run(self, images: Tensor | Patches) -> Any:
         """The network's output on a batch, without gradient."""
         with torch.no_grad(), self.arithmetic():
             return self.network(images)
@@ -62,9 +69,13 @@ class Segmenter:
     def segment(self, image: Pixels, among: Sequence[str] | None = None) -> NDArray[np.int16]:
         """Each pixel's best class, as a position in `among` or else in `predicted_classes`."""
         pixels, rows = self._input(image), self.rows
-        allowed = [rows[name] for name in among or self.predicted_classes]
+        names = among or self.predicted_classes
+        hidden = sorted(self.dropped.difference(names)) if names[0] == BACKGROUND else []
+        allowed = [rows[name] for name in (*names, *hidden)]
         with torch.no_grad(), self.arithmetic():
             best = self.network.label(pixels, (image.shape[0], image.shape[1]), allowed)
+        if hidden:
+            best = best.masked_fill(best >= len(names), 0)
         return best.to("cpu", torch.int16).numpy()
 
     def find_segments(self, image: Pixels) -> Labels:
@@ -74,11 +85,9 @@ class Segmenter:
             found = self.network.segments(self._input(image), (image.shape[0], image.shape[1]))
         ids = resize_ids(found.ids.to("cpu", torch.int16).numpy(), image.shape[:2])
         segments = tuple(Segment(self.classes[row - 1]) for row in found.rows.tolist())
-        return Labels(ids, segments, frozenset(self.classes)).joined(self.things)
+        labels = Labels(ids, segments, frozenset(self.classes))
+        return labels.relabel({name: name for name in self.predicted_classes}).joined(self.things)
 
     def _input(self, image: Pixels) -> Tensor:
-        settings, side = self.network.settings, self.network.input_side
-        image = resize_image(image, working_size(image, settings.short_side, settings.enlarge))
-        if side:
-            image = resize_image(image, (side, side))
+        image = resize_image(image, self.network.working_size(image))
         return torch.from_numpy(image).permute(2, 0, 1).to(self.device)

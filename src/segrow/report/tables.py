@@ -5,6 +5,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from segrow.metrics.scores import mean
+
 Table = Sequence[Sequence[str]]
 """A header, then rows."""
 
@@ -29,6 +31,34 @@ def scores_table(scores: Mapping[str, Any]) -> Table:
         ("class", "PQ", "SQ", "RQ"),
         *((name, *(figure(row.get(m)) for m in ("pq", "sq", "rq"))) for name, row in rows.items()),
     ]
+
+
+def review_text(review: Mapping[str, Any]) -> str:
+    """What `learn` gained and what it cost, as a table and its key."""
+    metric, count = "PQ" if review["metric"] == "pq" else "IoU", review["images"]
+    images = f"{count} image{'s' * (count != 1)}"
+    source = {
+        "held-out": f"on the held-out split ({images})",
+        "trial": f"of a trial run, on the {images} that it left out. The saved model saw them all",
+        "training": f"on {images} that were trained on, so too high. Add a val split for true ones",
+    }[review["source"]]
+    columns = {metric: review["learned"], "moved %": review["moved"]}
+    key = [
+        f"{metric}: scores {source}.",
+        "moved %: how much of an old class, outside the new labels, went to another class there.",
+    ]
+    if review["moved_in_memory"]:
+        columns["in memory %"] = review["moved_in_memory"]
+        key.append("in memory %: the same on stored features of the old data, not trained on.")
+    if review["before"]:
+        for when in ("before", "after"):
+            scores = review[when]["classes"]
+            old = mean(scores.get(name) for name in review["before"]["classes"])
+            columns[when] = {**scores, "mean (old)": old}
+        key.append(f"before, after: {metric} on the data given to check on.")
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = [(name, *(figure(column.get(name)) for column in columns.values())) for name in names]
+    return "\n".join([as_text([("class", *columns), *rows]), *key])
 
 
 def bench_table(results: Mapping[str, Any]) -> Table:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segrow.models.mask2former.box_prior import box_prior, with_coordinates
 from segrow.models.mask2former.layers import (
     FeedForward,
     cell_centres,
@@ -53,6 +54,8 @@ class QueryOutput(NamedTuple):
     selected: Tensor | None
     """(B, N): the cell that each query was taken from."""
     scene: Scene
+    penalty: Tensor | None = None
+    """A term of the training loss that needs no labels."""
 
 
 class Attention(nn.Module):
@@ -135,6 +138,10 @@ class QueryDecoder(nn.Module):
             self.position_scale = mlp(width, width, width)
             for parameter in self.box_head[-1].parameters():
                 nn.init.zeros_(parameter)
+            if settings.class_from == "cell":
+                self.objectness = mlp(width, width, 1)
+            if settings.box_prior:
+                self.prior_strength = nn.Linear(width, 1)
             nn.init.constant_(self.classifier.bias, -math.log(1 / PRIOR_PROBABILITY - 1))
         else:
             self.query_embedding = nn.Parameter(torch.randn(settings.queries, width))
@@ -142,6 +149,8 @@ class QueryDecoder(nn.Module):
 
     def read(self, levels: Sequence[Tensor], mask_features: Tensor) -> Scene:
         values, keys, coarse_masks, anchors = [], [], [], []
+        if self.settings.selects and self.settings.box_prior:
+            mask_features = with_coordinates(mask_features)
         for index, level in enumerate(levels):
             size, device = size_of(level), level.device
             values.append(to_tokens(level) + self.level_embedding[index])
@@ -163,7 +172,7 @@ class QueryDecoder(nn.Module):
         else:
             start = self.query_embedding.expand(len(scene.mask_features), -1, -1)
         normed = [self.norm(start)]
-        embeddings = [self.mask_head(normed[0])]
+        embeddings = [self._embed(normed[0], boxes)]
         queries = start.detach() if selects and self.settings.stop_gradient else start
         for index, layer in enumerate(self.layers):
             level = index % len(scene.values)
@@ -174,13 +183,10 @@ class QueryDecoder(nn.Module):
                 queries, positions, scene.keys[level], scene.values[level], allowed[:, None]
             )
             normed.append(self.norm(queries))
-            embeddings.append(self.mask_head(normed[-1]))
             if selects:
                 boxes.append(self._refine(boxes[-1], queries))
-        logits, all_boxes = (
-            self.classifier(torch.stack(normed)),
-            torch.stack(boxes) if boxes else None,
-        )
+            embeddings.append(self._embed(normed[-1], boxes))
+        logits, all_boxes = self._logits(torch.stack(normed)), torch.stack(boxes) if boxes else None
         return QueryOutput(logits, torch.stack(embeddings), all_boxes, start, selected, scene)
 
     def features_at(self, scene: Scene, cells: Tensor) -> Tensor:
@@ -198,7 +204,24 @@ class QueryDecoder(nn.Module):
         states = [queries]
         for layer in self.layers:
             states.append(layer.get_submodule("feed_forward")(states[-1]))
-        return self.classify(torch.stack(states))
+        return self._logits(self.norm(torch.stack(states)))
+
+    def _logits(self, normed: Tensor) -> Tensor:
+        """From the queries (L, ..., D) before the first layer and after each."""
+        logits: Tensor
+        if self.settings.selects and self.settings.class_from == "cell":
+            start = self.classifier(normed[:1])
+            logits = torch.cat([start, start + self.objectness(normed[1:])])
+        else:
+            logits = self.classifier(normed)
+        return logits
+
+    def _embed(self, normed: Tensor, boxes: Sequence[Tensor]) -> Tensor:
+        embeddings: Tensor = self.mask_head(normed)
+        if not (boxes and self.settings.box_prior):
+            return embeddings
+        prior = functional.softplus(self.prior_strength(normed)) * box_prior(boxes[-1].detach())
+        return torch.cat([embeddings, prior.to(embeddings.dtype)], dim=-1)
 
     @torch.no_grad()
     def _select(self, scene: Scene) -> Tensor:

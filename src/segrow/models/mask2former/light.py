@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segrow.models.frozen import READ_DEPTHS
 from segrow.models.mask2former.layers import FeedForward, grid_encoding, size_of, to_maps, to_tokens
-from segrow.models.mask2former.settings import Mask2FormerSettings
+from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 
 LEVELS = 2
 CELLS_A_PATCH = 4
@@ -56,3 +57,17 @@ class LightPixelDecoder(nn.Module):
         photo = functional.interpolate(images.float(), twice, mode="bilinear") / 64 - 2
         masks = masks + self.sharpen((masks + self.edges(photo)).relu())
         return [functional.avg_pool2d(level, 2, ceil_mode=True), level], masks
+
+
+class Retention(nn.Module):
+    """The loss of recovering the backbone's last block from each patch's query (B, patches, D)."""
+
+    def __init__(self, channels: Sequence[int], settings: FrozenMask2FormerSettings) -> None:
+        super().__init__()
+        self.loss_weight = settings.retention
+        self.recover = nn.Linear(settings.width, channels[0] // len(READ_DEPTHS))
+
+    def forward(self, queries: Tensor, features: Sequence[Tensor]) -> Tensor:
+        last_block = to_tokens(features[0])[..., -self.recover.out_features :]
+        likeness = functional.cosine_similarity(self.recover(queries), last_block, dim=-1)
+        return self.loss_weight * (1 - likeness.mean())

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from segrow.data.images import Pixels
+from segrow.errors import SegrowError
 from segrow.models.backbones import Backbone
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.mask2former import deformable, light
@@ -18,7 +20,7 @@ from segrow.models.mask2former.inference import (
 )
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, pad_to_cells
-from segrow.models.pixel_head import best_rows
+from segrow.models.pixel_head import best_of
 
 STRIDE = 32
 MOST_SEGMENTED_PIXELS = 2**22
@@ -27,17 +29,24 @@ MOST_SEGMENTED_PIXELS = 2**22
 class Mask2Former(Network):
     settings: Mask2FormerSettings
     pixel_decoder: nn.Module
+    retention: light.Retention | None
 
     def __init__(
         self, settings: Mask2FormerSettings, class_count: int, *, pretrained: bool
     ) -> None:
         super().__init__(settings)
         if isinstance(settings, FrozenMask2FormerSettings):
-            self.backbone = frozen = FrozenBackbone(settings, settings.size)
+            self.backbone = frozen = FrozenBackbone(settings)
+            if settings.size % frozen.patch:
+                raise SegrowError(
+                    f"The size {settings.size} is not a multiple of the patch, {frozen.patch}."
+                )
             self.pixel_decoder = light.LightPixelDecoder(frozen.channels, settings)
             self.input_side = settings.size
-            self.target_side = frozen.patches * light.CELLS_A_PATCH
+            self.target_side = settings.size // frozen.patch * light.CELLS_A_PATCH
             self.decoder = QueryDecoder(settings, class_count, light.LEVELS)
+            retains = settings.retention and settings.selects
+            self.retention = light.Retention(frozen.channels, settings) if retains else None
         else:
             self.backbone = backbone = Backbone(settings, (1, 2, 3, 4), pretrained=pretrained)
             for module in backbone.modules():
@@ -45,10 +54,15 @@ class Mask2Former(Network):
                     module.requires_grad_(False)
             self.pixel_decoder = deformable.DeformablePixelDecoder(backbone.channels, settings)
             self.decoder = QueryDecoder(settings, class_count, deformable.LEVELS)
+            self.retention = None
 
     def forward(self, images: Tensor) -> QueryOutput:
-        levels, mask_features = self.pixel_decoder(self.backbone(images), images)
+        features = self.backbone(images)
+        levels, mask_features = self.pixel_decoder(features, images)
         output: QueryOutput = self.decoder(self.decoder.read(levels, mask_features))
+        if self.training and self.retention:
+            queries = self.decoder.norm(self.decoder.candidate(output.scene.values[-1]))
+            return output._replace(penalty=self.retention(queries, features))
         return output
 
     def class_parameters(self) -> list[nn.Parameter]:
@@ -56,6 +70,10 @@ class Mask2Former(Network):
 
     def grow(self, count: int) -> None:
         self.decoder.classifier.grow(count)
+
+    def working_size(self, image: Pixels) -> tuple[int, int]:
+        side = self.input_side
+        return (side, side) if side else super().working_size(image)
 
     def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
         """A class's score is the sum of its probability times the mask, over all queries."""
@@ -65,7 +83,7 @@ class Mask2Former(Network):
             scores = torch.einsum("qc,qhw->chw", probabilities, masks)
         # No query stands for background: it is where no class scores enough.
         scores[0] = self.settings.background_score
-        return best_rows(scores[list(rows)], padded)[: size[0], : size[1]]
+        return best_of([scores[list(rows)]], padded)[: size[0], : size[1]]
 
     def segments(self, image: Tensor, size: tuple[int, int]) -> Segments:
         """The panoptic segments of one image (3, h, w), at `size` or at most 4 megapixels."""

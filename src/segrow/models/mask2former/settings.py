@@ -15,6 +15,11 @@ class Mask2FormerSettings(NetworkSettings):
     Or the standard one: learned queries, cross-attention first, softmax with no-object."""
     stop_gradient: bool = True
     """Cut the gradient between the selected features and the decoder."""
+    class_from: Literal["query", "cell"] = "query"
+    """With `cell`, a selected query keeps its cell's class scores, and a layer shifts them alike.
+    Virtual queries are cells, so they then guard the very scores that predictions use."""
+    box_prior: bool = False
+    """Lower a selected query's mask away from its box, which parts neighbours of one class."""
     queries: int = Field(100, ge=1, le=1000)
     width: int = Field(256, ge=32, le=1024, multiple_of=NORM_GROUPS)
     mask_width: int = Field(256, ge=8, le=1024)
@@ -50,3 +55,6 @@ class Mask2FormerSettings(NetworkSettings):
 class FrozenMask2FormerSettings(Mask2FormerSettings):
     size: int = Field(336, ge=28, le=2048)
     """Every image is resized to a square of this side, a multiple of the backbone's patch."""
+    retention: float = Field(40, ge=0)
+    """The weight of a loss that keeps the backbone's features recoverable from selected queries.
+    Without it, step 1 erases what sets future classes apart from background."""

@@ -1,0 +1,60 @@
+"""Renaming and dropping a trained model's classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from segrow.data.names import BACKGROUND, find_classes, name_key
+from segrow.engine.state import ModelState, StepRecord
+from segrow.errors import SegrowError
+from segrow.methods import all_components
+
+
+def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) -> ModelState:
+    """Both go by the names that the model has now. The weights stay as they are."""
+    segmenter = state.segmenter
+    known = [name for name in segmenter.predicted_classes if name != BACKGROUND]
+    dropped = find_classes(drops, known, "the model")
+    wanted = {
+        find_classes([old], known, "the model")[0]: new.strip() for old, new in renames.items()
+    }
+    if both := [name for name in dropped if name in wanted]:
+        raise SegrowError(f"{both[0]} cannot be both renamed and dropped.")
+    kept = {name: wanted.get(name, name) for name in known if name not in dropped}
+    if len(kept) + segmenter.has_background < 2:
+        raise SegrowError("That would leave the model with nothing to tell apart.")
+    hidden = {name: f"(dropped row {segmenter.rows[name]})" for name in dropped}
+    names = {name: name for name in segmenter.classes} | kept | hidden
+    _check_distinct([BACKGROUND, *names.values()])
+
+    memory = dict(state.memory)
+    for name, kind in all_components().items():
+        if name in memory:
+            component = kind(kind.settings_type())
+            component.load_memory(memory[name])
+            component.forget([segmenter.rows[name] for name in dropped], kept)
+            memory[name] = component.memory()
+    return ModelState(
+        state.architecture,
+        replace(
+            segmenter,
+            classes=tuple(names.values()),
+            things=frozenset(names[name] for name in segmenter.things),
+            dropped=segmenter.dropped.union(hidden.values()),
+        ),
+        tuple(_renamed(step, names) for step in state.steps),
+        {name: tensors for name, tensors in memory.items() if tensors},
+    )
+
+
+def _check_distinct(names: Sequence[str]) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if name_key(name) in seen:
+            raise SegrowError(f"Two classes would be named '{name}'. A model cannot merge classes.")
+        seen.add(name_key(name))
+
+
+def _renamed(step: StepRecord, names: Mapping[str, str]) -> StepRecord:
+    """Its scores are of the model before the edit, and keep that model's names."""
+    classes = tuple(names[name] for name in step.classes)
+    return step.model_copy(update={"classes": classes, "fingerprint": None})

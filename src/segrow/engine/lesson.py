@@ -1,0 +1,116 @@
+"""A step as `train` and `learn` take it: checked beforehand, and reviewed afterwards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from segrow.data.census import Entry, take_census
+from segrow.data.dataset import Dataset
+from segrow.data.names import BACKGROUND, find_classes
+from segrow.engine.config import StepConfig
+from segrow.engine.review import moves_in_memory, moves_on_images
+from segrow.engine.scoring import check_shared_classes, score_model
+from segrow.engine.state import ModelState, Review
+from segrow.engine.step import run_step
+from segrow.errors import SegrowError, listed
+from segrow.progress import log
+
+FEWEST_IMAGES_FOR_A_TRIAL = 4
+MOST_TRIAL_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Lesson:
+    data: Dataset
+    classes: Sequence[str]
+    census: Sequence[Entry]
+    config: StepConfig
+
+    @classmethod
+    def plan(
+        cls, data: Dataset, asked: Sequence[str] | None, config: StepConfig, *, first: bool
+    ) -> "Lesson":
+        """Check every image, and settle which classes there are to learn."""
+        wanted = data.classes
+        if asked is not None:
+            wanted = find_classes(asked, [*data.classes, BACKGROUND], data.name)
+        if BACKGROUND in wanted:
+            wanted.remove(BACKGROUND)
+            data = data.with_background()
+
+        census = take_census(data.only(wanted))
+        shown = frozenset[str]().union(*(entry.classes for entry in census))
+        classes = [name for name in wanted if name in shown]
+        if absent := [name for name in wanted if name not in shown]:
+            if asked is not None or not classes:
+                raise SegrowError(f"No pixel in {data.name} is labelled {listed(absent)}.")
+            log.warning("Not learned, since no pixel has their label: %s.", listed(absent))
+        if not classes:
+            raise SegrowError(f"There is no class to learn from {data.name}.")
+        semantic = config.training.task == "semantic"
+        if first and semantic and len(classes) == 1 and not data.has_background:
+            raise SegrowError(
+                f"A model of {classes[0]} alone would predict it everywhere. "
+                f"Ask for a background too: --classes background,{classes[0]}"
+            )
+        return cls(data, classes, census, config.sized_for([entry.size for entry in census]))
+
+    def teach(
+        self, previous: ModelState | None, held_out: Dataset | None, check: Dataset | None
+    ) -> ModelState:
+        """`held_out` is of the step's data, and `check` of old data. Neither is trained on."""
+        if previous and check is not None:
+            take_census(check)
+            check_shared_classes(check, previous.segmenter.predicted_classes)
+        state = run_step(previous, self.data, self.classes, self.config)
+        if held_out:
+            state = state.noting(scores=score_model(state, held_out).as_json())
+        if not previous:
+            return state
+        review = self._review(previous, state, held_out)
+        if check is not None:
+            review.before, review.after = (
+                score_model(s, check).as_json() for s in (previous, state)
+            )
+        return state.noting(review=review)
+
+    def _review(self, previous: ModelState, state: ModelState, held_out: Dataset | None) -> Review:
+        judged, data, source = state, held_out, "held-out"
+        if not data and (aside := self._set_aside()):
+            log.info("A trial run without %d of the images, to score on those.", len(aside))
+            rest = self.data.subset(i for i in range(len(self.data)) if i not in aside)
+            judged = run_step(previous, rest, self.classes, self.config, remember=False)
+            data, source = self.data.subset(aside), "trial"
+        elif not data:
+            data, source = self.data.subset(self._spread(MOST_TRIAL_IMAGES)), "training"
+        # A set that labels only the new classes has them against a background of all else.
+        own = data.only(self.classes).with_background()
+        scores = score_model(judged, own) if own.classes else None
+        return Review(
+            source=source,
+            images=len(own),
+            metric="pq" if state.segmenter.task == "panoptic" else "miou",
+            learned={name: scores.classes.get(name) if scores else None for name in self.classes},
+            moved=moves_on_images(previous.segmenter, state.segmenter, own),
+            moved_in_memory=moves_in_memory(previous, state.segmenter),
+        )
+
+    def _set_aside(self) -> list[int]:
+        """Images to leave out of a trial run, such that it still sees every class."""
+        if len(self.census) < FEWEST_IMAGES_FOR_A_TRIAL:
+            return []
+        count = int(np.ceil(self.config.training.trial_share * len(self.census)))
+        left = {name: sum(name in e.classes for e in self.census) for name in self.classes}
+        aside = []
+        for index in self._spread(min(count, MOST_TRIAL_IMAGES)):
+            shown = self.census[index].classes
+            if all(left[name] > 1 for name in shown):
+                left |= {name: left[name] - 1 for name in shown}
+                aside.append(index)
+        return aside
+
+    def _spread(self, most: int) -> list[int]:
+        """Up to `most` images, evenly spaced."""
+        count = min(most, len(self.census))
+        return [(2 * k + 1) * len(self.census) // (2 * count) for k in range(count)]

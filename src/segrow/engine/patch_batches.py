@@ -1,0 +1,98 @@
+"""Batches of single patches from all over a step's images, as a pure function of the iteration."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from segrow.data.sample import LazySamples, Sample
+from segrow.engine.batches import COMPANION, LOSSES, ORDER, POOL
+from segrow.engine.config import TrainingSettings
+from segrow.engine.patch_pool import PatchPool
+from segrow.errors import SegrowError
+from segrow.methods.component import Batch, Component, Step
+from segrow.models.dino.network import REACH, WINDOW, Dino, Patches
+
+PATCHES_AN_IMAGE = 128
+"""What one unit of `batch_size` stands for."""
+PIXELS_A_PATCH = 16
+
+
+class PatchBatches:
+    """Features are costly, so each image has one view, and one companion from each component."""
+
+    def __init__(
+        self,
+        step: Step,
+        samples: Sequence[Sample],
+        components: Sequence[Component],
+        settings: TrainingSettings,
+    ) -> None:
+        assert isinstance(step.student.network, Dino)
+        self._step, self._samples, self._settings = step, samples, settings
+        self._sources = [component for component in components if component.companion_weight()]
+        side = step.student.network.patch + 2 * REACH
+        places = torch.arange(3 * side**2).view(3, side, side)
+        windows = places.unfold(1, WINDOW, 1).unfold(2, WINDOW, 1).permute(1, 2, 0, 3, 4)
+        self._windows = windows.flatten(2).flatten(0, 1).numpy()
+        self._size = settings.batch_size * PATCHES_AN_IMAGE
+
+    def prepare(self) -> None:
+        """Extract the features now, and not in the first iteration."""
+        self._totals = [pool.weights(self._settings.oversampling).cumsum() for pool in self._pools]
+
+    def __call__(self, iteration: int) -> Batch:
+        rng = self._step.rng(ORDER, iteration)
+        parts = [
+            pool.read(totals.searchsorted(rng.random(self._size) * totals[-1]))
+            for pool, totals in zip(self._pools, self._totals, strict=True)
+        ]
+        records = np.concatenate(parts) if self._sources else parts[0]
+        return self._batch(records, self._step.rng(LOSSES, iteration))
+
+    def epoch(self) -> Iterator[Batch]:
+        """Every patch once, in random order, on the student's device."""
+        rng, pool = self._step.rng(POOL, 0, 0), self._pools[0]
+        order = rng.permutation(len(pool))
+        for start in range(0, len(order), self._size):
+            records = pool.read(order[start : start + self._size])
+            yield self._batch(records, rng).to(self._step.student.device)
+
+    @cached_property
+    def _pools(self) -> list[PatchPool]:
+        count = len(self._samples)
+        companions = (LazySamples(count, partial(self._companion, s)) for s in self._sources)
+        pools = [
+            PatchPool(samples, self._step.student, self._step.rng(POOL, index))
+            for index, samples in enumerate([self._samples, *companions], 1)
+        ]
+        if not all(pools):
+            raise SegrowError("No label is left at the size that the model works at.")
+        return pools
+
+    def _companion(self, source: Component, index: int) -> Sample:
+        return source.companion(self._samples[index], self._step.rng(COMPANION, index))
+
+    def _batch(self, records: np.ndarray, rng: np.random.Generator) -> Batch:
+        places = rng.permutation(len(self._windows))[:PIXELS_A_PATCH]
+        windows = self._windows[places]
+        photos = torch.from_numpy(records["photo"]).index_select(
+            1, torch.from_numpy(windows.ravel())
+        )
+        patches = Patches(
+            torch.from_numpy(records["feature"].copy()).view(torch.bfloat16),
+            photos.view(len(records), *windows.shape),
+            torch.from_numpy(places),
+        )
+        labelled = torch.from_numpy(records["labelled"].copy())
+        return Batch(
+            patches,
+            # One segment a class, which makes row 0 UNLABELLED and IGNORED_ROW IGNORE.
+            torch.from_numpy(records["rows"].take(places, axis=1)).long()[:, None] - 1,
+            torch.arange(1, labelled.shape[1]).expand(len(records), -1),
+            labelled,
+            (1, *(source.companion_weight() for source in self._sources)),
+            self._settings.balance,
+            seed=int(rng.integers(2**62)),
+        )

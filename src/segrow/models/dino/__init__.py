@@ -1,0 +1,1 @@
+"""A light per-pixel head on a frozen ViT, trained on single patches."""
