@@ -1,5 +1,8 @@
 import shutil
+import struct
+import zlib
 
+import cv2
 import layouts
 import numpy as np
 import pytest
@@ -163,6 +166,32 @@ def test_photos_in_any_mode_become_rgb(tmp_path, image):
     assert np.array_equal(read_image(tmp_path / "a.tif"), np.full((2, 3, 3), 128))
 
 
+@pytest.mark.parametrize("depth", [1, 2, 4])
+def test_shallow_grey_masks_give_their_values(root, depth):
+    values = np.array([[0, 1, 1], [1, 0, 0]], np.uint8)
+    bits = np.unpackbits(values[..., None], axis=2)[..., -depth:].reshape(2, -1)
+    rows = np.pad(np.packbits(bits, axis=1), ((0, 0), (1, 0)))
+    header = b"IHDR" + struct.pack(">IIBBBBB", 3, 2, depth, 0, 0, 0, 0)
+    chunks = (header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
+    body = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    (root / "masks" / "one.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(body))
+    assert as_text(whole(root)[0].labels) == [".aa", "a.."]
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_deep_colour_masks_give_their_values(root, channels):
+    cv2.imwrite(root / "masks" / "one.png", np.dstack([MASK.astype(np.uint16)] * channels))
+    assert as_text(whole(root)[0].labels) == TEXT
+
+
+def test_a_one_class_set_may_mix_masks_of_one_bit_and_of_255(root):
+    (root / "classes.txt").write_text("a")
+    save(root / "images" / "two.png", photo(2, 3))
+    save(root / "masks" / "one.png", MASK == 1)
+    save(root / "masks" / "two.png", (MASK == 1) * np.uint8(255))
+    assert as_text(whole(root)[0].labels) == as_text(whole(root)[1].labels) == [".aa", "..."]
+
+
 def test_all_problems_are_named_at_once(root):
     for name in ("lonely", "cut", "size", "stray", "jpeg", "colour"):
         save(root / "images" / f"{name}.png", photo(2, 3))
@@ -191,7 +220,7 @@ def test_all_problems_are_named_at_once(root):
     [
         (b"a\n\nb", "line 2 is blank"),
         (b"", "is empty"),
-        ("a\nb".encode("utf-16"), "not UTF-8"),
+        ("é\nb".encode("cp1252"), "not UTF-8"),
         (b"0 background\n1 a\n2 b", "numbered"),
         (b"background,a,b", "one line"),
     ],

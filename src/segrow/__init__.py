@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from segrow.api import Model, evaluate, load, train
     from segrow.data.sample import Sample
     from segrow.errors import SegrowError
+    from segrow.inspection import inspect
     from segrow.metrics.scores import Scores
     from segrow.predictions.prediction import Prediction
     from segrow.protocol.run import bench
@@ -21,6 +22,7 @@ __all__ = [
     "bench",
     "demo",
     "evaluate",
+    "inspect",
     "load",
     "train",
 ]
@@ -33,6 +35,7 @@ _HOMES = {
     "SegrowError": "errors",
     "bench": "protocol.run",
     "demo": "tour",
+    "inspect": "inspection",
 }
 
 

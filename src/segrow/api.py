@@ -1,17 +1,19 @@
 """The Python API: train, learn, predict, evaluate, save and load."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 from PIL import Image
 
-from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
 from segrow.data.images import Source, read_image
-from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, find_splits, open_split
+from segrow.data.readers import find_splits, open_split
+from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import TASKS, Sample, Task
 from segrow.engine.config import StepConfig
 from segrow.engine.editing import edited
@@ -19,12 +21,13 @@ from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
 from segrow.engine.state import MANIFEST, ModelState, Review, StepRecord, load_state, save_state
 from segrow.errors import SegrowError, listed, unknown
-from segrow.files import PathLike, check_output, existing
+from segrow.files import PathLike, existing
 from segrow.metrics.scores import Scores
 from segrow.predictions.prediction import Prediction
 from segrow.predictions.scoring import score_folder
 from segrow.predictions.writing import name_images, write_predictions
 from segrow.settings import merge, split_names
+from segrow.workspace import Workspace, claimed
 
 Data = PathLike | Sequence[Sample]
 Classes = str | Sequence[str] | None
@@ -69,6 +72,8 @@ class Model:
         map: Renames = None,
         split: str | None = None,
         check: Data | None = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
         **settings: Any,
     ) -> "Model":
         """A new model that also knows the classes that `data` labels. See `train` for the rest.
@@ -87,7 +92,8 @@ class Model:
             raise SegrowError(
                 "The model, its task and its network settings are fixed by the first step."
             )
-        return _add_step(state, data, classes, map, split, config, check)
+        step = partial(_add_step, state, data, classes, map, split, config, check)
+        return _saving(step, out, overwrite)
 
     def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
         """A new model with classes renamed, and others dropped. Both go by the present names."""
@@ -129,9 +135,7 @@ class Model:
         return score_model(self._state, dataset, chosen)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        folder = Path(path).expanduser()
-        check_output(folder, overwrite=overwrite)
-        save_state(self._state, folder)
+        _saving(lambda _: self, path, overwrite)
 
     def __repr__(self) -> str:
         return f"<segrow.Model {self._state.architecture}: {listed(self.classes)}>"
@@ -146,14 +150,20 @@ def train(
     classes: Classes = None,
     map: Renames = None,
     split: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Model:
     """Train a first model on a data set's folder or a sequence of samples.
 
     `map` renames or merges the data's classes, and `classes` then picks among them. `settings`
-    are `model`, `method`, `iterations` and all others, a section as a dictionary.
+    are `model`, `method`, `iterations` and all others, a section as a dictionary. With `out`, the
+    model is saved there, and the same call resumes an interrupted one.
     """
-    return _add_step(None, data, classes, map, split, StepConfig.resolve(settings, first=True))
+    config = StepConfig.resolve(settings, first=True)
+    return _saving(
+        partial(_add_step, None, data, classes, map, split, config, None), out, overwrite
+    )
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
@@ -181,6 +191,17 @@ def _find_task(name: str | None) -> Task | None:
     return next((task for task in TASKS if task == name), None)
 
 
+def _saving(
+    make: Callable[[Workspace | None], Model], out: PathLike | None, overwrite: bool
+) -> Model:
+    if out is None:
+        return make(None)
+    with claimed(Path(out).expanduser(), overwrite=overwrite) as workspace:
+        model = make(workspace)
+        save_state(model._state, workspace.out)
+    return model
+
+
 def _add_step(
     previous: ModelState | None,
     data: Data,
@@ -188,19 +209,21 @@ def _add_step(
     renames: Renames,
     split: str | None,
     config: StepConfig,
-    check: Data | None = None,
+    check: Data | None,
+    workspace: Workspace | None,
 ) -> Model:
     known = previous.segmenter.predicted_classes if previous else ()
     task = config.training.task
     dataset = _open(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
     config.check_classes([*known, *dataset.classes])
-    lesson = Lesson.plan(dataset, split_names(asked), config, first=not previous)
-    names = [*known, *lesson.classes]
+    names = [*known, *dataset.classes]
     held_out = _held_out(data, split, renames, names, task)
+    old = None if check is None else _open_for_scoring(check, None, None, names).for_task(task)
+    others = [part for part in (held_out, old) if part is not None]
+    lesson = Lesson.plan(dataset, split_names(asked), config, others, first=not previous)
     if held_out and lesson.data.has_background:
         held_out = held_out.with_background()
-    old = None if check is None else _open_for_scoring(check, None, None, names).for_task(task)
-    return Model(lesson.teach(previous, held_out, old))
+    return Model(replace(lesson, workspace=workspace).teach(previous, held_out, old))
 
 
 def _open(data: Data, split: str | None, defaults: tuple[str, ...]) -> Dataset:
@@ -220,12 +243,9 @@ def _open_for_scoring(
 def _held_out(
     data: Data, trained_on: str | None, renames: Renames, known: Sequence[str], task: Task
 ) -> Dataset | None:
-    """The split to score a step on, checked now so that a bad file cannot cost a finished run."""
+    """The split to score a step on."""
     splits = find_splits(data) if isinstance(data, str | os.PathLike) else {}
     name = next((name for name in HELD_OUT_SPLITS if name in splits), None)
     if name is None or (trained_on and trained_on not in TRAINING_SPLITS):
         return None
-    dataset = splits[name]().for_task(task).renamed(renames or {}, known)
-    if dataset.records or dataset.problems:
-        take_census(dataset)
-    return dataset
+    return splits[name]().for_task(task).renamed(renames or {}, known)

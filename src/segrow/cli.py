@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,9 +12,9 @@ import typer
 from typer import Argument, Option
 
 import segrow
-from segrow.errors import SegrowError
+from segrow.errors import SegrowError, counted
 from segrow.files import check_output, existing
-from segrow.report.tables import as_text, bench_table, review_text, scores_table
+from segrow.report.tables import as_text, bench_table, inspection_text, review_text, scores_table
 
 if TYPE_CHECKING:
     from segrow.api import Model
@@ -26,10 +27,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder or annotation file.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Classes = Annotated[str | None, Option(metavar="A,B", help="Use only these classes' labels.")]
 Map = Annotated[
     list[str] | None, Option(metavar="THEIRS=OURS", help="Rename or merge DATA's classes.")
@@ -103,13 +105,12 @@ def train(
 ) -> None:
     """Train a first model."""
     check_output(out, overwrite=overwrite)
-    chosen = {"classes": classes, "map": _renames(map), "split": split}
-    trained = segrow.train(existing(data), **_settings(context, chosen))
+    chosen = {"classes": classes, "map": _renames(map), "split": split, "out": out}
+    trained = segrow.train(existing(data), **_settings(context, chosen | {"overwrite": overwrite}))
     scores = trained.steps[-1].scores
-    _save(
+    _announce(
         trained,
         out,
-        overwrite,
         f"On the held-out split:\n{as_text(scores_table(scores))}" if scores else "",
     )
 
@@ -139,12 +140,11 @@ def learn(
 ) -> None:
     """Add classes to a model, or improve known ones."""
     _check_second_model(folder, out, overwrite)
-    settings = _settings(
-        context, {"classes": classes, "map": _renames(map), "split": split, "check": check}
-    )
+    chosen = {"classes": classes, "map": _renames(map), "split": split, "check": check, "out": out}
+    settings = _settings(context, chosen | {"overwrite": overwrite})
     old = segrow.load(folder, device=settings.get("device", "auto"))
     new = old.learn(data, **settings)
-    _save(new, out, overwrite, review_text(new.review.model_dump()) if new.review else "")
+    _announce(new, out, review_text(new.review.model_dump()) if new.review else "")
 
 
 @app.command()
@@ -160,7 +160,9 @@ def edit(
         raise SegrowError("Give --rename old=new, --drop name, or both.")
     _check_second_model(folder, out, overwrite)
     renames = _renames(rename, "--rename", "old=new")
-    _save(segrow.load(folder).edit(rename=renames, drop=",".join(drop or ())), out, overwrite)
+    edited = segrow.load(folder).edit(rename=renames, drop=",".join(drop or ()))
+    edited.save(out, overwrite=overwrite)
+    _announce(edited, out)
 
 
 @app.command()
@@ -174,7 +176,7 @@ def predict(
     """Write a mask and an overlay for each image."""
     model = segrow.load(folder, device=device or "auto")
     count = model.predict_files(images, out, overwrite=overwrite)
-    print(f"Wrote {count} mask{'s' * (count != 1)} to {out / 'masks'}, with overlays beside them.")
+    print(f"Wrote {counted(count, 'mask')} to {out / 'masks'}, with overlays beside them.")
 
 
 @app.command("eval")
@@ -185,7 +187,7 @@ def evaluate(
     split: Split = None,
     task: Task = None,
     device: Device = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a model, or a folder of predicted masks."""
     scores = segrow.evaluate(
@@ -196,10 +198,26 @@ def evaluate(
 
 
 @app.command()
+def inspect(
+    path: Annotated[Path, Argument(metavar="DATA_OR_MODEL")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.jpg", help="Where to put the contact sheet.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what segrow understands of a data set or a model, and what is wrong."""
+    found = segrow.inspect(path, out=out, overwrite=overwrite)
+    print(json.dumps(found, indent=2) if as_json else inspection_text(found))
+
+
+@app.command()
 def bench(
     context: typer.Context,
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A name like camvid-7-1, or a file.")],
-    data: Annotated[Path, Option("--data", metavar="DATA", help="A data set's folder.")],
+    data: Annotated[
+        Path, Option("--data", metavar="DATA", help="A data set's folder or annotation file.")
+    ],
     methods: Annotated[str, Option(metavar="A,B", help="A method may add @KEY=VALUE settings.")],
     out: Out,
     holdout: Annotated[
@@ -226,6 +244,7 @@ def bench(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that it tidies up.
     try:
         app(prog_name="segrow")
     except (SegrowError, OSError) as error:
@@ -243,7 +262,8 @@ def _show_notes() -> None:
 
 def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:
     """`arguments` and the settings: --config, under --set, under the options that name one."""
-    from segrow.settings import merge, parse_assignments, read_yaml
+    from segrow.settings import merge, parse_assignments
+    from segrow.yaml_text import read_yaml
 
     given = context.params
     settings = merge(
@@ -257,9 +277,9 @@ def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, An
 
 
 def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
-    if out.expanduser().resolve() == existing(folder).resolve():
+    if out.expanduser().resolve().is_relative_to(existing(folder).resolve()):
         raise SegrowError(
-            f"{out} is the input model, which is never changed. Choose another --out."
+            f"{out} is in the input model, which is never changed. Choose another --out."
         )
     check_output(out, overwrite=overwrite)
 
@@ -277,8 +297,7 @@ def _renames(
     return renames
 
 
-def _save(model: "Model", out: Path, overwrite: bool, results: str = "") -> None:
-    model.save(out, overwrite=overwrite)
+def _announce(model: "Model", out: Path, results: str = "") -> None:
     if results:
         print(results)
     print(f"Saved {out}, which predicts: {', '.join(model.classes)}.")

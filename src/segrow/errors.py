@@ -22,3 +22,7 @@ def listed(items: Sequence[str], separator: str = ", ") -> str:
     """Join items for a message, cutting a long list short."""
     rest = len(items) - MOST_LISTED
     return separator.join([*items[:MOST_LISTED], *([f"and {rest} more"] if rest > 0 else [])])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,17 +1,26 @@
 """Reading text, and writing output folders whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from platformdirs import user_cache_path
 
 from segrow.errors import SegrowError
 
+if TYPE_CHECKING:  # `segrow --help` imports this module.
+    from pydantic import BaseModel, ValidationError
+
 PathLike = str | os.PathLike[str]
+Document = TypeVar("Document", bound="BaseModel")
+
+MOST_BYTES = 2**30
+DEEPEST_NESTING = 100
 
 
 def existing(path: PathLike) -> Path:
@@ -22,10 +31,17 @@ def existing(path: PathLike) -> Path:
     return found
 
 
-def read_text(path: Path) -> str:
-    """Read a UTF-8 file, with or without a byte-order mark."""
+def cache_folder() -> Path:
+    return Path(os.environ.get("SEGROW_CACHE") or user_cache_path("segrow"))
+
+
+def read_text(path: Path, most_bytes: int = MOST_BYTES) -> str:
+    """Read a Unicode file: UTF-8, or what its byte-order mark says."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size > most_bytes:
+            raise SegrowError(f"{path} is larger than the limit, {most_bytes:,} bytes.")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise SegrowError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
@@ -35,15 +51,61 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
+    except RecursionError:
+        raise SegrowError(
+            f"{path} is nested far deeper than the limit, {DEEPEST_NESTING}."
+        ) from None
     except ValueError as error:
         raise SegrowError(f"{path} is not valid JSON: {error}.") from None
 
 
+def read_document(path: Path, kind: type[Document], form: str) -> Document:
+    return check_document(read_json(path), kind, path, form)
+
+
+def check_document(tree: Any, kind: type[Document], path: Path, form: str) -> Document:
+    """`tree`, which came from `path`, as a `kind`. `form` says what it should have been."""
+    try:
+        return kind.model_validate(tree)
+    except ValueError as error:
+        problem = cast("ValidationError", error).errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "the top"
+        raise SegrowError(
+            f"{path} is not {form}, or is damaged at '{where}': {problem['msg']}."
+        ) from None
+
+
 def write_json(path: Path, value: Any) -> None:
-    """Write `value` so that a reader sees the old file or the new one, never a part."""
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    write_whole(path, text.encode(errors="backslashreplace"))
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write so that a reader, even after a power cut, sees the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise SegrowError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def path_key(name: PathLike) -> str:
+    """A short, safe file name that stands for `name`."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def is_writable(path: Path) -> bool:
+    return os.access(_nearest_existing(path), os.W_OK)
 
 
 def check_output(out: Path, *, overwrite: bool, ours: bool = False) -> None:
@@ -54,7 +116,7 @@ def check_output(out: Path, *, overwrite: bool, ours: bool = False) -> None:
     nearest = _nearest_existing(out)
     if not nearest.is_dir():
         raise SegrowError(f"Cannot write to {out}: {nearest} is a file, not a folder.")
-    if not os.access(nearest, os.W_OK):
+    if not is_writable(out):
         raise SegrowError(f"Cannot write to {out}: {nearest} is read-only.")
     if out.exists() and not (overwrite or ours) and visible_entries(out):
         raise SegrowError(f"{out} is not empty. Choose another folder, or pass --overwrite.")
@@ -72,8 +134,9 @@ def staged(out: Path) -> Iterator[Path]:
 
     Where `out` exists, files of the same name are replaced and all others are kept.
     """
-    stage = _nearest_existing(out) / f".segrow-{uuid.uuid4().hex}.partial"
+    stage = _nearest_existing(out) / f".segrow-{path_key(out.resolve())}.partial"
     try:
+        shutil.rmtree(stage, ignore_errors=True)  # What a killed process left.
         stage.mkdir()
         yield stage
         _move_into_place(stage, out)
@@ -85,7 +148,8 @@ def staged(out: Path) -> Iterator[Path]:
 
 def _move_into_place(source: Path, target: Path) -> None:
     if source.is_dir() and target.is_dir():
-        for entry in sorted(source.iterdir()):
+        # JSON files describe the others, so they come last.
+        for entry in sorted(source.iterdir(), key=lambda path: path.suffix == ".json"):
             _move_into_place(entry, target / entry.name)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)

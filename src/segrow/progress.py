@@ -22,11 +22,15 @@ R = TypeVar("R")
 
 
 def track(
-    items: Iterable[T], total: int, title: str, figures: Mapping[str, float] | None = None
+    items: Iterable[T],
+    total: int,
+    title: str,
+    figures: Mapping[str, float] | None = None,
+    start: int = 0,
 ) -> Iterator[T]:
     """Yield `items` under a progress bar or, into a log file, with a line now and then.
 
-    `figures` are shown beside the count, as they are after each item.
+    `figures` are shown beside the count, as they are after each item. `start` were done before.
     """
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -40,8 +44,8 @@ def track(
     with Progress(
         *columns, console=console, transient=True, disable=not live, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(title, total=total, status="")
-        for done, item in enumerate(items, 1):
+        task = bar.add_task(title, total=total, completed=start, status="")
+        for done, item in enumerate(items, start + 1):
             yield item
             status = " ".join(f"{name} {value:.3f}" for name, value in (figures or {}).items())
             bar.update(task, completed=done, status=status)

@@ -1,14 +1,12 @@
-"""Typed settings: layering, `key=value` text, YAML files and readable validation errors."""
+"""Typed settings: layering, `key=value` text and readable validation errors."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from segrow.errors import SegrowError, unknown
-from segrow.files import read_text
+from segrow.yaml_text import parse_yaml
 
 Tree = dict[str, Any]
 """Settings before validation: nested dictionaries."""
@@ -60,16 +58,8 @@ def parse_assignments(assignments: Iterable[str]) -> Tree:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise SegrowError(f"A setting is written key=value, not '{assignment}'.")
-        layers.append({key.strip(): _parse_yaml(value, f"The value of {key}")})
+        layers.append({key.strip(): parse_yaml(value, f"The value of {key}")})
     return merge(*layers)
-
-
-def read_yaml(path: Path) -> Tree:
-    """Read a file of `key: value` lines."""
-    tree = _parse_yaml(read_text(path), str(path)) or {}
-    if not isinstance(tree, dict):
-        raise SegrowError(f"{path} must hold 'key: value' lines.")
-    return tree
 
 
 def validate(kind: type[SettingsT], tree: Any, elsewhere: Iterable[str] = ()) -> SettingsT:
@@ -98,10 +88,3 @@ def dotted_keys(kind: type[BaseModel]) -> list[str]:
         else:
             keys.append(name)
     return keys
-
-
-def _parse_yaml(text: str, source: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise SegrowError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None

@@ -39,6 +39,8 @@ class Dataset:
     """What the reader found wrong without opening a file."""
     things: frozenset[str] = frozenset()
     """By their names in the files, the classes that have instances."""
+    notes: Sequence[str] = ()
+    """What the reader skipped. It does not stop training."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":

@@ -1,26 +1,35 @@
 """Reading photos and masks."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from segrow.errors import SegrowError, listed
 from segrow.files import PathLike, visible_entries
 
 Pixels = NDArray[np.uint8]
 """(H, W, 3) RGB."""
-Source = PathLike | Image.Image | NDArray[Any]
+Source = PathLike | Image.Image | NDArray[Any] | io.BytesIO
 Colour = tuple[int, int, int]
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 80_000_000
 LONGEST_SIDE = 16_383
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+"""Whatever a file's suffix, it is never handed to Pillow's other readers, which run programs."""
+TURNED_ORIENTATIONS = (5, 6, 7, 8)
+COLOUR_WEIGHTS = np.array([65536, 256, 1], np.int32)
+STORED_MODE = "stored mode"
+MOST_SPECKS = 0.01
+"""As a share of a mask."""
 
 
 def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -45,9 +54,9 @@ def read_image(source: Source) -> Pixels:
         return _to_rgb(Image.fromarray(source))
     if isinstance(source, Image.Image):
         return _to_rgb(ImageOps.exif_transpose(source))
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | io.BytesIO):
         raise SegrowError(f"An image is a path, a PIL image or an array, not {type(source)}.")
-    with _opened(Path(source)) as image:
+    with _opened(source if isinstance(source, io.BytesIO) else Path(source)) as image:
         return _to_rgb(image)
 
 
@@ -57,42 +66,93 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.size
 
 
-def read_mask(path: Path, colours: Mapping[Colour, int] | None = None) -> NDArray[Any]:
-    """A mask's values: palette indices, grey levels, or colours looked up in `colours`."""
+def upright_size(file: Path | io.BytesIO) -> tuple[int, int]:
+    """The (height, width) that `read_image` gives."""
+    with _opened(file, upright=False) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED_ORIENTATIONS
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def check_size(size: tuple[int, int], name: object) -> None:
+    if size[0] * size[1] > MOST_PIXELS or max(size) > LONGEST_SIDE:
+        raise SegrowError(
+            f"{name} is too large: the limit is {MOST_PIXELS:,} pixels, {LONGEST_SIDE:,} a side."
+        )
+    if min(size) < 1:
+        raise SegrowError(f"{name} has no pixels.")
+
+
+def read_mask(
+    path: Path, colours: Mapping[Colour, int] | None = None, specks: int | None = None
+) -> NDArray[Any]:
+    """A mask's values: colours looked up in `colours`, or else palette indices or grey levels.
+
+    A few pixels of unknown colours get the value `specks`, if there is one.
+    """
     with _opened(path) as image:
         if image.format in ("JPEG", "MPO"):
             raise SegrowError(f"{path} is a JPEG, which blurs class values. Export masks as PNG.")
         if image.mode == "F":
             raise SegrowError(f"{path} holds fractions. A mask holds whole class values.")
-        if colours is not None:
-            return _look_up(np.asarray(image.convert("RGB")), colours, path)
-        values = np.asarray(image.convert("L") if image.mode == "1" else image)
+        values = _stored_values(image, path)
+        if colours and not image.mode.startswith("I"):
+            rgb = np.asarray(image.convert("RGB"))
+            found, strays = _look_up(rgb, colours)
+            if not strays.any():
+                return found
+            if specks is not None and strays.mean() < MOST_SPECKS:
+                return np.where(strays, specks, found)
+            if not _is_grey(rgb):
+                names = [f"#{code:06x}" for code in np.unique(rgb[strays] @ COLOUR_WEIGHTS)]
+                raise SegrowError(f"{path} holds colours that no class has: {listed(names)}.")
     if values.ndim == 2:
         return values
-    if values.shape[2] >= 3 and (values[..., 1:3] != values[..., :1]).any():
-        raise SegrowError(f"{path} is in colour, but this format's masks hold class numbers.")
+    if values.shape[2] >= 3 and not _is_grey(values):
+        raise SegrowError(f"{path} is in colour, but the data set has no table of colours.")
     return values[..., 0]
 
 
+def read_object_mask(path: Path) -> NDArray[Any]:
+    """A mask in which each object has its own index, grey level or colour."""
+    with _opened(path) as image:
+        values = np.asarray(image)
+    return values if values.ndim == 2 else read_image(path) @ COLOUR_WEIGHTS
+
+
 @contextmanager
-def _opened(path: Path, *, upright: bool = True) -> Iterator[Image.Image]:
-    too_large = SegrowError(
-        f"{path} is too large: the limits are {MOST_PIXELS:,} pixels and {LONGEST_SIDE:,} a side."
-    )
+def _opened(file: Path | io.BytesIO, *, upright: bool = True) -> Iterator[Image.Image]:
+    name = file if isinstance(file, Path) else getattr(file, "name", "The image")
     try:
-        with Image.open(path) as image:
-            if image.width * image.height > MOST_PIXELS or max(image.size) > LONGEST_SIDE:
-                raise too_large
+        with Image.open(file, formats=FORMATS) as image:
+            check_size(image.size, name)
+            # Loading the pixels forgets how deep they were.
+            if image.format == "PNG":
+                image.info[STORED_MODE] = image.tile[0].args
             if upright:
                 ImageOps.exif_transpose(image, in_place=True)
             yield image
     except Image.DecompressionBombError:
-        raise too_large from None
+        check_size((MOST_PIXELS, MOST_PIXELS), name)
     except UnidentifiedImageError:
-        raise SegrowError(f"{path} is not an image, or is damaged.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+        raise SegrowError(f"{name} is not an image, or is damaged.") from None
+    except (OSError, SyntaxError, ValueError, IndexError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise SegrowError(f"{path} cannot be read: {cause}.") from None
+        raise SegrowError(f"{name} cannot be read: {cause}.") from None
+
+
+def _stored_values(image: Image.Image, path: Path) -> NDArray[Any]:
+    """Pillow stretches shallow grey over 0 to 255, and keeps only the high byte of deep colour."""
+    stored = image.info.get(STORED_MODE)
+    if stored in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))
+    if image.mode == "1":
+        return np.asarray(image.convert("L")) > 0
+    values = np.asarray(image)
+    return values // (85 if stored == "L;2" else 17) if stored in ("L;2", "L;4") else values
+
+
+def _is_grey(pixels: Pixels) -> bool:
+    return bool((pixels[..., 1:3] == pixels[..., :1]).all())
 
 
 def _to_rgb(image: Image.Image) -> Pixels:
@@ -101,12 +161,12 @@ def _to_rgb(image: Image.Image) -> Pixels:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _look_up(rgb: Pixels, colours: Mapping[Colour, int], path: Path) -> NDArray[Any]:
-    weights = np.array([65536, 256, 1], np.int32)
+def _look_up(rgb: Pixels, colours: Mapping[Colour, int]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Each pixel's value, and whether its colour is unknown."""
     known = sorted(colours)
-    codes, pixels = np.array(known) @ weights, rgb @ weights
+    codes, pixels = np.array(known) @ COLOUR_WEIGHTS, rgb @ COLOUR_WEIGHTS
     positions = np.searchsorted(codes, pixels).clip(max=len(known) - 1)
-    if (strays := codes[positions] != pixels).any():
-        names = [f"#{code:06x}" for code in np.unique(pixels[strays])]
-        raise SegrowError(f"{path} holds colours that no class has: {listed(names)}.")
-    return np.array([colours[colour] for colour in known], np.uint8).take(positions)
+    values = np.array([colours[colour] for colour in known])
+    return values.astype(np.min_scalar_type(values.max())).take(positions), codes[
+        positions
+    ] != pixels

@@ -1,12 +1,18 @@
 """Class names, which identify classes across steps and data sets."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 
 from segrow.errors import SegrowError, unknown
 
 BACKGROUND = "background"
 """The name for "none of the classes labelled here". It is never a class of its own."""
+MOST_CLASSES = 4096
+
+
+def check_class_count(classes: Sized, source: object) -> None:
+    if len(classes) > MOST_CLASSES:
+        raise SegrowError(f"{source} has more classes than the limit, {MOST_CLASSES}.")
 
 
 def name_key(name: str) -> str:

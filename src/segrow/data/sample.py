@@ -131,7 +131,9 @@ class Sample:
     def __post_init__(self) -> None:
         if self.image.shape[:2] != self.labels.ids.shape:
             photo, mask = (f"{a.shape[1]}x{a.shape[0]}" for a in (self.image, self.labels.ids))
-            raise SegrowError(f"{self.id}: the image is {photo} but its mask is {mask}.")
+            turned = self.image.shape[:2] == self.labels.ids.shape[::-1]
+            hint = " Labels must fit the photo as its EXIF orientation shows it." * turned
+            raise SegrowError(f"{self.id}: the image is {photo} but its mask is {mask}.{hint}")
 
     @classmethod
     def from_mask(cls, image: Source, mask: Any, classes: Sequence[str], id: str = "") -> Self:

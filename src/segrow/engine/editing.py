@@ -30,7 +30,7 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
     for name, kind in all_components().items():
         if name in memory:
             component = kind(kind.settings_type())
-            component.load_memory(memory[name])
+            component.remember(memory[name])
             component.forget([segmenter.rows[name] for name in dropped], kept)
             memory[name] = component.memory()
     return ModelState(

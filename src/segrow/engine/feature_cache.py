@@ -2,16 +2,18 @@
 
 import os
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import safetensors.torch
-from platformdirs import user_cache_path
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from segrow.errors import SegrowError
+from segrow.files import cache_folder
 from segrow.models.frozen import recalling
 
 DEFAULT_GIGABYTES = 10
@@ -28,13 +30,17 @@ class FeatureCache:
     def __call__(self, key: str, compute: Callable[[], Tensor]) -> Tensor:
         path = self._folder / f"{key}.safetensors"
         with suppress(OSError, SafetensorError, KeyError):
-            features = safetensors.torch.load_file(path)["features"]
-            os.utime(path)
-            return features
+            stored = safetensors.torch.load_file(path)
+            if _checksum(stored["features"]).equal(stored["checksum"]):
+                os.utime(path)
+                return stored["features"]
         features = compute()
         if features.nbytes < self._most_bytes:
+            kept = features.cpu()
             with suppress(OSError):  # A full or read-only disk only costs time.
-                self._store(path, safetensors.torch.save({"features": features.cpu()}))
+                self._store(
+                    path, safetensors.torch.save({"features": kept, "checksum": _checksum(kept)})
+                )
         return features
 
     def _store(self, path: Path, data: bytes) -> None:
@@ -63,13 +69,16 @@ class FeatureCache:
         return total
 
 
+def _checksum(features: Tensor) -> Tensor:
+    return torch.tensor(zlib.crc32(features.view(torch.uint8).numpy().data))
+
+
 @contextmanager
 def cached_features() -> Iterator[None]:
     """Use the cache that SEGROW_CACHE and SEGROW_CACHE_GB describe."""
-    root = Path(os.environ.get("SEGROW_CACHE") or user_cache_path("segrow"))
     try:
         gigabytes = float(os.environ.get("SEGROW_CACHE_GB", DEFAULT_GIGABYTES))
     except ValueError:
         raise SegrowError("SEGROW_CACHE_GB must be a number.") from None
-    with recalling(FeatureCache(root / "segrow-features", gigabytes * 1e9)):
+    with recalling(FeatureCache(cache_folder() / "segrow-features", gigabytes * 1e9)):
         yield

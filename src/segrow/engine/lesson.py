@@ -8,13 +8,16 @@ import numpy as np
 from segrow.data.census import Entry, take_census
 from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND, find_classes
+from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
 from segrow.engine.review import moves_in_memory, moves_on_images
 from segrow.engine.scoring import check_shared_classes, score_model
 from segrow.engine.state import ModelState, Review
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
+from segrow.files import digest
 from segrow.progress import log
+from segrow.workspace import Workspace
 
 FEWEST_IMAGES_FOR_A_TRIAL = 4
 MOST_TRIAL_IMAGES = 32
@@ -26,12 +29,19 @@ class Lesson:
     classes: Sequence[str]
     census: Sequence[Entry]
     config: StepConfig
+    workspace: Workspace | None = None
 
     @classmethod
     def plan(
-        cls, data: Dataset, asked: Sequence[str] | None, config: StepConfig, *, first: bool
+        cls,
+        data: Dataset,
+        asked: Sequence[str] | None,
+        config: StepConfig,
+        others: Sequence[Dataset],
+        *,
+        first: bool,
     ) -> "Lesson":
-        """Check every image, and settle which classes there are to learn."""
+        """Check every image, those of `others` too, and settle which classes there are to learn."""
         wanted = data.classes
         if asked is not None:
             wanted = find_classes(asked, [*data.classes, BACKGROUND], data.name)
@@ -39,7 +49,7 @@ class Lesson:
             wanted.remove(BACKGROUND)
             data = data.with_background()
 
-        census = take_census(data.only(wanted))
+        census = take_census(data.only(wanted), *others)
         shown = frozenset[str]().union(*(entry.classes for entry in census))
         classes = [name for name in wanted if name in shown]
         if absent := [name for name in wanted if name not in shown]:
@@ -61,9 +71,9 @@ class Lesson:
     ) -> ModelState:
         """`held_out` is of the step's data, and `check` of old data. Neither is trained on."""
         if previous and check is not None:
-            take_census(check)
             check_shared_classes(check, previous.segmenter.predicted_classes)
-        state = run_step(previous, self.data, self.classes, self.config)
+        checkpoint = self._checkpoint("step", previous)
+        state = run_step(previous, self.data, self.classes, self.config, checkpoint=checkpoint)
         if held_out:
             state = state.noting(scores=score_model(state, held_out).as_json())
         if not previous:
@@ -80,7 +90,10 @@ class Lesson:
         if not data and (aside := self._set_aside()):
             log.info("A trial run without %d of the images, to score on those.", len(aside))
             rest = self.data.subset(i for i in range(len(self.data)) if i not in aside)
-            judged = run_step(previous, rest, self.classes, self.config, remember=False)
+            checkpoint = self._checkpoint("trial", previous)
+            judged = run_step(
+                previous, rest, self.classes, self.config, remember=False, checkpoint=checkpoint
+            )
             data, source = self.data.subset(aside), "trial"
         elif not data:
             data, source = self.data.subset(self._spread(MOST_TRIAL_IMAGES)), "training"
@@ -95,6 +108,14 @@ class Lesson:
             moved=moves_on_images(previous.segmenter, state.segmenter, own),
             moved_in_memory=moves_in_memory(previous, state.segmenter),
         )
+
+    def _checkpoint(self, name: str, previous: ModelState | None) -> Checkpoint | None:
+        if not self.workspace:
+            return None
+        config, images = self.config, [entry.digest for entry in self.census]
+        settings = [config.model, config.network.model_dump(), config.method_name, config.as_json()]
+        inputs = [previous and previous.digest(), images, self.classes, self.data.has_background]
+        return Checkpoint(self.workspace, name, digest([inputs, settings]))
 
     def _set_aside(self) -> list[int]:
         """Images to leave out of a trial run, such that it still sees every class."""

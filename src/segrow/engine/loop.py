@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,9 +13,10 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from segrow.engine.batches import BatchSource
+from segrow.engine.checkpoint import Checkpoint, Progress, deferred_signals
 from segrow.engine.config import StepConfig, TrainingSettings
 from segrow.errors import SegrowError
-from segrow.methods.component import Component, Forward, Step
+from segrow.methods.component import Batch, Component, Forward, Step
 from segrow.models.network import Network
 from segrow.progress import CORES, read_ahead, track
 
@@ -25,7 +27,11 @@ ITERATIONS_BETWEEN_CHECKS = 10
 
 
 def fit(
-    step: Step, source: BatchSource, components: Sequence[Component], config: StepConfig
+    step: Step,
+    source: BatchSource,
+    components: Sequence[Component],
+    config: StepConfig,
+    checkpoint: Checkpoint | None,
 ) -> None:
     """Train `step.student` in place."""
     settings, network, device = config.training, step.student.network, step.student.device
@@ -36,7 +42,7 @@ def fit(
         plugins=[LightningEnvironment()],
     )
     optimizer = _optimizer(network, settings)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(rate_factor, settings))
+    full_rates = [group["lr"] for group in optimizer.param_groups]
     student, fabric_optimizer = fabric.setup(network, optimizer)
     student.train()
     if settings.freeze_batch_norm:
@@ -44,14 +50,7 @@ def fit(
             if isinstance(module, nn.BatchNorm2d):
                 module.eval()
 
-    # On a CPU, loading threads would only take cores from the network.
-    threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
-    source.prepare()
-    batches = read_ahead(source, range(settings.iterations), threads)
-    title = f"Step {step.number}, {config.method_name}"
-    shown: dict[str, float] = {}
-    for done, loaded in enumerate(track(batches, settings.iterations, title, shown), 1):
-        batch = replace(loaded.to(device), progress=(done - 1) / settings.iterations)
+    def update(batch: Batch, iteration: int) -> torch.Tensor:
         forward = Forward(partial(student, batch.images), partial(_run_teacher, step, batch.images))
         with step.student.arithmetic():
             for component in components:
@@ -62,14 +61,32 @@ def fit(
         fabric.backward(loss)
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm, foreach=True)
+        for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
+            group["lr"] = rate * rate_factor(settings, iteration)
         fabric_optimizer.step()
         fabric_optimizer.zero_grad()
-        schedule.step()
         for component in components:
             component.after_update(batch, forward)
-        # Reading the loss makes a GPU wait, so it is not read every time.
-        if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == settings.iterations:
-            shown["loss"] = _finite(loss.item(), done)
+        return loss
+
+    progress, total = Progress(network, optimizer, components), settings.iterations
+    source.prepare()
+    start = checkpoint.restore(progress) if checkpoint else 0
+    # On a CPU, loading threads would only take cores from the network.
+    threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
+    batches = read_ahead(source, range(start, total), threads)
+    title, shown = f"Step {step.number}, {config.method_name}", dict[str, float]()
+    with deferred_signals() if checkpoint else nullcontext([]) as stops:
+        for done, batch in enumerate(track(batches, total, title, shown, start), start + 1):
+            loss = update(replace(batch.to(device), progress=(done - 1) / total), done - 1)
+            # Reading the loss makes a GPU wait, so it is not read every time.
+            if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == total:
+                shown["loss"] = _finite(loss.item(), done)
+            stopping = bool(stops)
+            if checkpoint and (stopping or done == total or checkpoint.is_due()):
+                checkpoint.save(progress, done)
+            if stopping:
+                break
     network.eval()
 
 

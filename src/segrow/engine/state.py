@@ -5,16 +5,27 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, model_validator
+from safetensors import SafetensorError
 from torch import Tensor
 
+from segrow.data.names import MOST_CLASSES, name_key
 from segrow.data.sample import Task
 from segrow.engine.devices import find_device
+from segrow.engine.tensors import flatten, storable, tensor_digest, unflatten
 from segrow.errors import SegrowError
-from segrow.files import PathLike, existing, read_json, staged, write_json
+from segrow.files import (
+    PathLike,
+    check_document,
+    existing,
+    read_json,
+    staged,
+    write_json,
+    write_whole,
+)
 from segrow.methods.component import PIXELS
 from segrow.models import find_architecture
 from segrow.models.frozen import FrozenBackbone
@@ -77,10 +88,19 @@ class Manifest(BaseModel):
     architecture: str
     network: dict[str, Any]
     background: bool
-    classes: list[LearnedClass]
-    steps: list[StepRecord] = Field(min_length=1)
+    classes: list[LearnedClass] = Field(min_length=1, max_length=MOST_CLASSES)
+    steps: list[StepRecord] = Field(min_length=1, max_length=MOST_CLASSES)
     holds_pixels: bool
     sha256: dict[str, str]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names, numbers = [one.name for one in self.classes], [one.step for one in self.classes]
+        in_order = numbers == sorted(numbers) and numbers[0] == 1 and numbers[-1] <= len(self.steps)
+        taught = {name for step in self.steps for name in step.classes}
+        if not in_order or taught != set(names) or len(set(map(name_key, names))) < len(names):
+            raise ValueError("its list of classes does not fit its steps")
+        return self
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,10 @@ class ModelState:
     def holds_pixels(self) -> bool:
         return any(PIXELS in part for part in self.memory.values())
 
+    def digest(self) -> str:
+        """Of its weights and memory."""
+        return tensor_digest(flatten({"": self.segmenter.network.state_dict(), **self.memory}))
+
     def noting(self, **changes: Any) -> "ModelState":
         """A copy with more on record about the last step."""
         return replace(self, steps=(*self.steps[:-1], self.steps[-1].model_copy(update=changes)))
@@ -106,8 +130,10 @@ class ModelState:
 
 def save_state(state: ModelState, out: Path) -> None:
     segmenter = state.segmenter
-    memory = {f"{name}/{key}": t for name, part in state.memory.items() for key, t in part.items()}
-    files = {WEIGHTS: _serialise(segmenter.network.state_dict()), MEMORY: _serialise(memory)}
+    files = {
+        WEIGHTS: _serialise(segmenter.network.state_dict()),
+        MEMORY: _serialise(flatten(state.memory)),
+    }
     first_step = {
         name: number
         for number, step in reversed(list(enumerate(state.steps, 1)))
@@ -138,12 +164,13 @@ def save_state(state: ModelState, out: Path) -> None:
     )
     with staged(out) as stage:
         for name, data in files.items():
-            (stage / name).write_bytes(data)
+            write_whole(stage / name, data)
         write_json(stage / MANIFEST, manifest.model_dump(mode="json"))
 
 
 def read_manifest(path: PathLike) -> Manifest:
     file = existing(path) / MANIFEST
+    _check_inside(file)
     if not file.is_file():
         raise SegrowError(f"{path} is not a segrow model: it has no {MANIFEST}.")
     tree = read_json(file)
@@ -153,12 +180,15 @@ def read_manifest(path: PathLike) -> Manifest:
             f"{path} is in model format {version}, and this segrow reads up to {FORMAT_VERSION}. "
             "Upgrade segrow."
         )
-    try:
-        return Manifest.model_validate(tree)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise SegrowError(f"{file} is damaged at '{where}': {problem['msg']}.") from None
+    return check_document(tree, Manifest, file, "a segrow manifest")
+
+
+def check_folder(folder: Path) -> Manifest:
+    """The manifest, once the other files are found to be whole."""
+    manifest = read_manifest(folder)
+    for name in (WEIGHTS, MEMORY):
+        _read_tensors(folder / name, manifest)
+    return manifest
 
 
 def load_state(path: PathLike, device: str = "auto") -> ModelState:
@@ -175,10 +205,7 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
         network.load_state_dict(_read_tensors(folder / WEIGHTS, manifest))
     except RuntimeError:
         raise SegrowError(f"{folder / WEIGHTS} does not fit {folder / MANIFEST}.") from None
-    memory: dict[str, dict[str, Tensor]] = {}
-    for full_key, tensor in _read_tensors(folder / MEMORY, manifest).items():
-        name, _, key = full_key.partition("/")
-        memory.setdefault(name, {})[key] = tensor
+    memory = unflatten(_read_tensors(folder / MEMORY, manifest))
     things = frozenset(learned.name for learned in manifest.classes if learned.thing)
     network.to(find_device(device)).eval()
     dropped = frozenset(learned.name for learned in manifest.classes if learned.dropped)
@@ -189,11 +216,21 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
 
 
 def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
-    return safetensors.torch.save({key: t.cpu().contiguous() for key, t in tensors.items()})
+    return safetensors.torch.save(storable(tensors))
 
 
 def _read_tensors(file: Path, manifest: Manifest) -> dict[str, Tensor]:
+    _check_inside(file)
     data = existing(file).read_bytes()
     if hashlib.sha256(data).hexdigest() != manifest.sha256.get(file.name):
         raise SegrowError(f"{file} is damaged: it differs from the checksum in {MANIFEST}.")
-    return safetensors.torch.load(data)
+    try:
+        return safetensors.torch.load(data)
+    except SafetensorError as error:
+        raise SegrowError(f"{file} is damaged: {error}.") from None
+
+
+def _check_inside(file: Path) -> None:
+    """A stranger's folder must not lead anywhere else, such as to a private file or a device."""
+    if file.is_symlink() or (file.exists() and not file.is_file()):
+        raise SegrowError(f"{file} is a link or a special file. A model folder holds plain files.")

@@ -9,6 +9,7 @@ from segrow.data.dataset import Dataset
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
 from segrow.engine.batches import Batches
+from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
 from segrow.engine.devices import find_device
 from segrow.engine.feature_cache import cached_features
@@ -32,6 +33,7 @@ def run_step(
     trained: Segmenter | None = None,
     *,
     remember: bool = True,
+    checkpoint: Checkpoint | None = None,
 ) -> ModelState:
     """Learn `classes` from `data`, whose other labels are never read. `previous` is not changed.
 
@@ -58,7 +60,7 @@ def run_step(
     components = [kind(config.sections[kind.name]) for kind in config.method.components]
     for component in components:
         if component.name in memory:
-            component.load_memory(memory[component.name])
+            component.remember(memory[component.name])
         elif teacher and component.keeps_memory:
             log.warning("The model has no %s memory, so nothing is replayed.", component.name)
 
@@ -69,7 +71,7 @@ def run_step(
     if samples is not own or any(component.companion_weight() for component in active):
         batches = source(step, samples, active, settings)
     if not trained:
-        fit(step, batches, active, config)
+        fit(step, batches, active, config, checkpoint)
     for component in components if remember else ():
         component.end_step(step, samples)
         if kept := component.memory():

@@ -1,5 +1,6 @@
 """The hooks through which a method shapes training. A component never owns the update."""
 
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,11 +11,13 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import IGNORE, Sample
+from segrow.errors import SegrowError
 from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
 from segrow.settings import Settings
 
 IGNORED_ROW = -1
+MOST_INFLATED_BYTES = 2**30
 PIXELS = "pixels"
 """The key under which a memory keeps pixels of training images, if it keeps any."""
 PER_PIXEL, SELECTED, LEARNED = "per-pixel", "selected-query", "learned-query"
@@ -116,6 +119,13 @@ class Component:
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
+    def remember(self, memory: Mapping[str, Tensor]) -> None:
+        """`load_memory`, for a memory that may come from anywhere."""
+        try:
+            self.load_memory(memory)
+        except (KeyError, ValueError, TypeError, RuntimeError, zlib.error):
+            raise SegrowError(f"The model's {self.name} memory is damaged.") from None
+
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         """Take back what `memory` returned after the step before."""
 
@@ -145,6 +155,13 @@ class Component:
     def after_update(self, batch: Batch, forward: Forward) -> None:
         """Take note of the batch that was just trained on."""
 
+    def state(self) -> dict[str, Tensor]:
+        """For a checkpoint: all that `after_update` has changed."""
+        return {}
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        """On resuming, after the network's weights are back: take what `state` returned."""
+
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         """Update the memory. `samples` are those that were trained on."""
 
@@ -154,6 +171,15 @@ class Component:
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
         """For `edit`: remove the classes of `rows` from the memory. `names` renames all others."""
+
+
+def inflate(packed: Tensor) -> bytes:
+    """Undo zlib, up to a size that no true memory reaches."""
+    reader = zlib.decompressobj()
+    data = reader.decompress(packed.numpy().data, MOST_INFLATED_BYTES)
+    if not reader.eof:
+        raise ValueError("it is cut short or too large")
+    return data
 
 
 def byte_tensor(data: bytes) -> Tensor:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from segrow.data.sample import IGNORE, Labels, Sample, Segment
-from segrow.methods.component import PIXELS, Component, Step, byte_tensor
+from segrow.methods.component import PIXELS, Component, Step, byte_tensor, inflate
 from segrow.settings import Settings
 
 DEFAULT_BUDGET = 128
@@ -139,7 +139,7 @@ class ImageMemory(Component):
         return memory
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
-        self.contents = Contents.model_validate_json(zlib.decompress(memory["index"].numpy().data))
+        self.contents = Contents.model_validate_json(inflate(memory["index"]))
         if self.stored:
             files = memory[PIXELS].split(memory["lengths"].tolist())
             for image, file in zip(self.stored, files, strict=True):

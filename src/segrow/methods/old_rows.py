@@ -1,5 +1,7 @@
 """Holding back the old classes' rows of a classifier that learns fast."""
 
+from collections.abc import Mapping
+
 import torch
 from pydantic import Field
 
@@ -24,9 +26,12 @@ class OldRows(Component):
 
     def begin_step(self, step: Step) -> None:
         self._parameters = step.student.network.class_parameters()
-        self._before = [parameter.detach().clone() for parameter in self._parameters]
+        self.load_state({})
         rates = [1 if name in step.classes else self.settings.rate for name in step.student.rows]
         self._rates = torch.tensor(rates, dtype=torch.float32, device=step.student.device)
+
+    def load_state(self, state: Mapping[str, torch.Tensor]) -> None:
+        self._before = [parameter.detach().clone() for parameter in self._parameters]
 
     @torch.no_grad()
     def after_update(self, batch: Batch, forward: Forward) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.methods.component import SELECTED, Batch, Component, Forward, Step, byte_tensor
+from segrow.methods.component import SELECTED, Batch, Component, Forward, Step, byte_tensor, inflate
 from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
 from segrow.methods.objectives import match_queries
 from segrow.models.mask2former.criterion import focal_loss
@@ -73,6 +73,12 @@ class VirtualQueries(Component):
     def after_update(self, batch: Batch, forward: Forward) -> None:
         self.enqueue(forward.student, forward.matching)
 
+    def state(self) -> dict[str, Tensor]:
+        return {str(row): queue for row, queue in self.queues.items()}
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        self.queues = {int(row): queue for row, queue in state.items()}
+
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         """Step 1 is trained without components, so its queries are collected afterwards."""
         for batch in () if step.teacher else step.epoch():
@@ -97,19 +103,20 @@ class VirtualQueries(Component):
     def memory(self) -> dict[str, Tensor]:
         if not self.queues:
             return {}
-        queries = torch.cat(list(self.queues.values()))
+        queues = dict(sorted(self.queues.items()))
+        queries = torch.cat(list(queues.values()))
         steps = (queries.abs().amax(dim=1, keepdim=True) / LEVELS).clamp(min=1e-4).half()
         codes = (queries / steps).round().clamp(-LEVELS, LEVELS).to(torch.int8)
         return {
             "codes": byte_tensor(zlib.compress(codes.numpy().tobytes())),
             "steps": steps,
-            "sizes": torch.tensor([(row, len(queue)) for row, queue in self.queues.items()]),
+            "sizes": torch.tensor([(row, len(queue)) for row, queue in queues.items()]),
             "length": torch.tensor(self._length),
         }
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         self._length = self.settings.length or int(memory["length"])
-        codes = byte_tensor(zlib.decompress(memory["codes"].numpy().data)).view(torch.int8)
+        codes = byte_tensor(inflate(memory["codes"])).view(torch.int8)
         queries = codes.view(len(memory["steps"]), -1) * memory["steps"].float()
         rows, sizes = memory["sizes"].T.tolist()
         queues = (queue[-self._length :] for queue in queries.split(sizes))

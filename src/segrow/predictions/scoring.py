@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from segrow.data.census import raise_problems
+from segrow.data.class_lists import read_classes
 from segrow.data.dataset import Dataset
 from segrow.data.images import read_mask
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.readers.pairs import by_stem
-from segrow.data.readers.plain import read_classes
 from segrow.data.sample import UNLABELLED, Labels, Sample, Task, ignore_value
 from segrow.engine.scoring import score_masks, score_segments
 from segrow.errors import SegrowError

@@ -11,11 +11,12 @@ from PIL import Image
 from segrow.data.images import find_images, read_image
 from segrow.engine.state import ModelState
 from segrow.errors import SegrowError
-from segrow.files import PathLike, check_output, existing, read_json, staged, write_json
+from segrow.files import PathLike, existing, read_json, staged, write_json
 from segrow.predictions import coco
 from segrow.predictions.prediction import Prediction
 from segrow.progress import read_ahead, track
 from segrow.report.pictures import legend
+from segrow.workspace import claimed
 
 NOTE, PANOPTIC = "predictions.json", "panoptic.json"
 PICTURE_FOLDERS = ("masks", "overlays", "panoptic")
@@ -52,14 +53,13 @@ def write_predictions(
     segmenter, classes = state.segmenter, list(state.segmenter.predicted_classes)
     note = {"task": segmenter.task, "classes": classes, "base": sorted(state.base_classes)}
     earlier = read_json(out / NOTE) if (out / NOTE).exists() else None
-    check_output(out, overwrite=overwrite, ours=earlier == note)
     kept = (
         read_json(out / PANOPTIC)["annotations"]
         if earlier == note and (out / PANOPTIC).exists()
         else []
     )
     annotations = {entry["file_name"]: entry for entry in kept}
-    with staged(out) as stage:
+    with claimed(out, overwrite=overwrite, ours=earlier == note), staged(out) as stage:
         images = track(read_ahead(read_image, [*files.values()], 1), len(files), "Predicting")
         for image, name in zip(images, files, strict=True):
             prediction = Prediction.of(segmenter, image)

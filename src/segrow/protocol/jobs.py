@@ -1,7 +1,5 @@
 """Planning the steps that a method takes through a recipe."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +9,7 @@ from segrow.data.census import Entry
 from segrow.engine.config import StepConfig, for_stage
 from segrow.engine.state import MANIFEST, StepRecord, read_manifest
 from segrow.errors import SegrowError, listed
+from segrow.files import digest
 from segrow.methods import JOINT
 from segrow.recipes import Recipe
 from segrow.scenario import PlannedStep
@@ -98,7 +97,3 @@ def plan_jobs(
         jobs.append(Job(folder / f"step-{number}", planned, config, fingerprint))
         history += method
     return jobs
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

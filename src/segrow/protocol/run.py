@@ -7,19 +7,22 @@ from typing import Any
 from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND, find_classes
-from segrow.data.readers import HELD_OUT_SPLITS, TRAINING_SPLITS, open_split
+from segrow.data.readers import open_split
+from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import Task
+from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.scoring import score_model
 from segrow.engine.state import MANIFEST, ModelState, load_state, save_state
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
-from segrow.files import PathLike, check_output, read_json, write_json
+from segrow.files import PathLike, digest, read_json, write_json
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
-from segrow.protocol.jobs import Job, digest, last_record, plan_jobs, resolve_configs
-from segrow.recipes import find_recipe
+from segrow.protocol.jobs import Job, last_record, plan_jobs, resolve_configs
+from segrow.recipes import Recipe, find_recipe
 from segrow.scenario import group_classes, plan_steps
 from segrow.settings import Tree, merge, split_names
+from segrow.workspace import Workspace, claimed
 
 RESULTS = "results.json"
 FORMAT_VERSION = 1
@@ -42,7 +45,19 @@ def bench(
     N scores on one Nth of the training split, which is then not trained on.
     """
     run, chosen, given = Path(out).expanduser(), find_recipe(recipe), merge(settings)
-    check_output(run, overwrite=overwrite, ours=any(run.glob(f"*/step-1/{MANIFEST}")))
+    with claimed(run, overwrite=overwrite, ours=any(run.glob(f"*/step-1/{MANIFEST}"))) as workspace:
+        return _bench(chosen, data, methods, holdout, given, workspace)
+
+
+def _bench(
+    chosen: Recipe,
+    data: PathLike,
+    methods: str | Sequence[str],
+    holdout: int | None,
+    given: Tree,
+    workspace: Workspace,
+) -> Tree:
+    run, overwrite = workspace.out, workspace.overwrite
     scenario = chosen.scenario_with(given.pop("scenario", {}))
     configs = {name: resolve_configs(chosen, given, name) for name in split_names(methods)}
     if not configs:
@@ -80,7 +95,7 @@ def bench(
     }
     table = _earlier_results(run, header, [j for js in jobs.values() for j in js], overwrite)
     for name, steps in jobs.items():
-        rows = list(_run_method(steps, training, held_out, base_classes[name]))
+        rows = list(_run_method(steps, training, held_out, base_classes[name], workspace))
         average = mean(row["all"] for row in rows)
         table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
         write_json(run / RESULTS, header | {"methods": table})
@@ -115,13 +130,20 @@ def _earlier_results(run: Path, header: Tree, jobs: Sequence[Job], overwrite: bo
 
 
 def _run_method(
-    jobs: Sequence[Job], training: Dataset, held_out: Dataset, base_classes: frozenset[str]
+    jobs: Sequence[Job],
+    training: Dataset,
+    held_out: Dataset,
+    base_classes: frozenset[str],
+    workspace: Workspace,
 ) -> Iterator[Tree]:
     """Yield each step's row of results."""
     for number, job in enumerate(jobs, 1):
         if not job.is_finished():
             before = jobs[number - 2].folder if number > 1 else None
-            save_state(_run_job(job, before, training, held_out), job.folder)
+            place = f"{job.folder.parent.name}/{job.folder.name}"
+            checkpoint = Checkpoint(workspace, place, job.fingerprint)
+            save_state(_run_job(job, before, training, held_out, checkpoint), job.folder)
+            checkpoint.discard()
         record = last_record(job.folder)
         assert record
         assert record.scores
@@ -143,7 +165,9 @@ def _run_method(
         )
 
 
-def _run_job(job: Job, before: Path | None, training: Dataset, held_out: Dataset) -> ModelState:
+def _run_job(
+    job: Job, before: Path | None, training: Dataset, held_out: Dataset, checkpoint: Checkpoint
+) -> ModelState:
     device, data = job.config.training.device, training.subset(job.planned.images)
     if before is None and (shared := _same_first_step(job)):
         donor = load_state(shared, device)
@@ -151,7 +175,7 @@ def _run_job(job: Job, before: Path | None, training: Dataset, held_out: Dataset
         seconds, scores = donor.steps[0].seconds, donor.steps[0].scores
         return state.noting(fingerprint=job.fingerprint, seconds=seconds, scores=scores)
     previous = load_state(before, device) if before else None
-    state = run_step(previous, data, job.planned.classes, job.config)
+    state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
     return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
 
 

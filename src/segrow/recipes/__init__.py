@@ -13,7 +13,8 @@ from segrow.errors import SegrowError, unknown
 from segrow.files import PathLike, existing
 from segrow.models import default_architecture
 from segrow.scenario import Protocol
-from segrow.settings import Names, Settings, Tree, merge, read_yaml, validate
+from segrow.settings import Names, Settings, Tree, merge, validate
+from segrow.yaml_text import read_yaml
 
 FOLDER = Path(__file__).parent
 

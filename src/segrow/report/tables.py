@@ -5,6 +5,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from segrow.data.names import BACKGROUND
+from segrow.errors import counted
 from segrow.metrics.scores import mean
 
 Table = Sequence[Sequence[str]]
@@ -36,7 +38,7 @@ def scores_table(scores: Mapping[str, Any]) -> Table:
 def review_text(review: Mapping[str, Any]) -> str:
     """What `learn` gained and what it cost, as a table and its key."""
     metric, count = "PQ" if review["metric"] == "pq" else "IoU", review["images"]
-    images = f"{count} image{'s' * (count != 1)}"
+    images = counted(count, "image")
     source = {
         "held-out": f"on the held-out split ({images})",
         "trial": f"of a trial run, on the {images} that it left out. The saved model saw them all",
@@ -59,6 +61,45 @@ def review_text(review: Mapping[str, Any]) -> str:
     names = dict.fromkeys(name for column in columns.values() for name in column)
     rows = [(name, *(figure(column.get(name)) for column in columns.values())) for name in names]
     return "\n".join([as_text([("class", *columns), *rows]), *key])
+
+
+def inspection_text(found: Mapping[str, Any]) -> str:
+    """What `inspect` found."""
+    if "splits" not in found:
+        return _model_text(found)
+    parts = [f"Format: {found['format']}"]
+    for name, split in found["splits"].items():
+        rows = [(c, *(f"{n:,}" for n in counts.values())) for c, counts in split["classes"].items()]
+        parts.append(
+            f"{name}: {counted(split['images'], 'image')}, with {split['unlabelled_pixels']:,} "
+            f"pixels unlabelled and {split['ignored_pixels']:,} ignored\n"
+            + as_text([("class", "images", "pixels", "segments"), *rows])
+        )
+    verdict = "do not stop training" if found["usable"] else "to mend before training"
+    heading = (
+        f"Problems {'that ' * found['usable']}{verdict}:" if found["problems"] else "No problems."
+    )
+    parts.append("\n  ".join([heading, *found["problems"]]))
+    if found["contact_sheet"]:
+        parts.append(f"The labels over their photos: {found['contact_sheet']}")
+    return "\n\n".join(parts)
+
+
+def _model_text(found: Mapping[str, Any]) -> str:
+    rows: list[Sequence[str]] = [
+        ("step", "method", "images", "seconds", "memory kB", "classes added")
+    ]
+    for number, step in enumerate(found["steps"], 1):
+        added = [entry["name"] for entry in found["classes"] if entry["step"] == number]
+        cost = (step["images"], step["seconds"], step["memory_bytes"] / 1000)
+        rows.append((str(number), step["method"], *(f"{n:.0f}" for n in cost), str(len(added))))
+    names = [BACKGROUND] * found["background"] + [entry["name"] for entry in found["classes"]]
+    return (
+        f"A {found['task']} {found['architecture']} model, in format {found['format_version']}.\n"
+        f"It predicts: {', '.join(names)}.\n"
+        f"It holds {'' if found['holds_pixels'] else 'no '}pixels of training images.\n\n"
+        + as_text(rows)
+    )
 
 
 def bench_table(results: Mapping[str, Any]) -> Table:

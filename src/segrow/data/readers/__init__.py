@@ -1,10 +1,24 @@
-"""Recognising a data set's format from its folder, and opening its splits."""
+"""Recognising a data set's format from its folder or annotation file, and opening its splits."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from segrow.data.dataset import Dataset
-from segrow.data.readers import ade20k, bdd100k, camvid, cityscapes, coco_panoptic, plain, voc
+from segrow.data.readers import (
+    ade20k,
+    bdd100k,
+    camvid,
+    cityscapes,
+    coco,
+    coco_panoptic,
+    colour_masks,
+    label_studio,
+    labelme,
+    plain,
+    roboflow,
+    voc,
+    yolo,
+)
 from segrow.errors import SegrowError, listed, unknown
 from segrow.files import PathLike, existing, visible_entries
 
@@ -12,40 +26,53 @@ Splits = Mapping[str, Callable[[], Dataset]]
 """Each split's name, and how to open it. A set without splits has the one split "all"."""
 
 READERS: dict[str, Callable[[Path], Splits]] = {
+    "voc": voc.find_splits,
+    "roboflow": roboflow.find_splits,
+    "colour-masks": colour_masks.find_splits,
     "plain": plain.find_splits,
     "cityscapes": cityscapes.find_splits,
     "bdd100k": bdd100k.find_splits,
-    "voc": voc.find_splits,
     "ade20k": ade20k.find_splits,
     "coco-panoptic": coco_panoptic.find_splits,
     "camvid": camvid.find_splits,
+    "yolo": yolo.find_splits,
 }
-"""A reader returns no splits for a folder that is not in its format."""
+"""Formats with a layout of their own. A reader returns no splits for a path in another format."""
 
-TRAINING_SPLITS = ("train", "training", "all")
-HELD_OUT_SPLITS = ("val", "valid", "validation", "test")
+SEARCHERS: dict[str, Callable[[Path], Splits]] = {
+    "labelme": labelme.find_splits,
+    "label-studio": label_studio.find_splits,
+    "coco": coco.find_splits,
+}
+"""Formats whose JSON files may lie anywhere. They are tried last."""
+
 WRAPPING_FOLDERS = 2
 
 
-def find_splits(path: PathLike) -> Splits:
-    """The splits of the data set at `path`, or in the folders that its archive wrapped it in."""
-    root = folder = existing(path)
-    if not root.is_dir():
-        raise SegrowError(f"{root} is a file. A data set is a folder.")
-    for _ in range(1 + WRAPPING_FOLDERS):
-        for reader in READERS.values():
-            if splits := reader(folder):
-                return splits
-        inner = [entry for entry in visible_entries(folder) if entry.is_dir()]
+def recognise(path: PathLike) -> tuple[str, Splits]:
+    """The format and splits of the data set at `path`, or in the folders that wrap it."""
+    places = [root := existing(path)]
+    while len(places) <= WRAPPING_FOLDERS and places[-1].is_dir():
+        inner = [entry for entry in visible_entries(places[-1]) if entry.is_dir()]
         if len(inner) != 1:
             break
-        folder = inner[0]
-    found = listed([entry.name for entry in visible_entries(root)]) or "nothing"
+        places += inner
+    for readers in (READERS, SEARCHERS):
+        for place in places:
+            for name, reader in readers.items():
+                if splits := reader(place):
+                    return name, splits
+    held = listed([entry.name for entry in visible_entries(root)]) if root.is_dir() else ""
     raise SegrowError(
-        f"{root} is in no format that segrow reads. It holds {found}. Expected images/, masks/ "
-        "and classes.txt, or CamVid, Cityscapes, BDD100K, PASCAL VOC, ADE20K or COCO panoptic "
-        "in their own layouts."
+        f"{root} is in no format that segrow reads{f'. It holds {held}' if held else ''}. Expected "
+        "images/, masks/ and classes.txt or a colour table; an export of COCO, LabelMe, YOLO-seg, "
+        "CVAT masks, Roboflow masks or Label Studio; or CamVid, Cityscapes, BDD100K, PASCAL VOC, "
+        "ADE20K or COCO panoptic in their own layouts."
     )
+
+
+def find_splits(path: PathLike) -> Splits:
+    return recognise(path)[1]
 
 
 def open_split(

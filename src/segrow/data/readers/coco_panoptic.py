@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from segrow.data.dataset import Dataset, Record, read_filtered
 from segrow.data.images import read_image
-from segrow.data.names import BACKGROUND, respell
+from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.data.readers.pairs import Opener, by_stem
 from segrow.data.sample import Labels, Segment
 from segrow.errors import SegrowError
-from segrow.files import read_text
+from segrow.files import read_document
 
 ID_WEIGHTS = np.array([1, 256, 256**2], np.int32)
 """A segment's id is its red, green and blue times these. 0 is void."""
@@ -49,14 +49,8 @@ class PanopticFile:
     """A JSON file and the folder of its PNGs."""
 
     def __init__(self, path: Path, pngs: Path) -> None:
-        try:
-            document = Document.model_validate_json(read_text(path))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            where = ".".join(map(str, problem["loc"])) or "the top"
-            raise SegrowError(
-                f"{path} is not COCO panoptic JSON at {where}: {problem['msg']}."
-            ) from None
+        document = read_document(path, Document, "COCO panoptic JSON")
+        check_class_count(document.categories, path)
         names = respell(category.name for category in document.categories)
         pairs = list(zip(document.categories, names, strict=True))
         self._path, self._names = path, {category.id: name for category, name in pairs}

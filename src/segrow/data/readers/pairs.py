@@ -1,19 +1,23 @@
 """What the formats with one mask file an image share: pairing files by stem."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import Colour, find_images, read_image, read_mask
 from segrow.data.names import BACKGROUND
-from segrow.data.sample import Labels
+from segrow.data.readers.places import SPLIT_NAMES
+from segrow.data.sample import Labels, by_position
 from segrow.errors import SegrowError
 from segrow.files import visible_entries
 
 Opener = Callable[[], Dataset]
+
+VOID_NAMES = ("void", "ignore", "ignored", "unlabeled", "unlabelled")
+MASK_SUFFIXES = ("_L", "_mask")
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,23 @@ class MaskCode:
     meanings: Mapping[int, str | None]
     """Each mask value's class, or None for ignore."""
     colours: Mapping[Colour, int] | None = None
+    forgives_specks: bool = False
+    """Whether a few pixels of unknown colours are ignored."""
+
+    @classmethod
+    def of_colours(cls, table: Sequence[tuple[str, Colour | None]]) -> "MaskCode":
+        """A mask of numbers holds positions in `table`."""
+        meanings = by_position([name for name, _ in table])
+        void = {value: None for value, name in meanings.items() if str(name).lower() in VOID_NAMES}
+        colours = {colour: value for value, (_, colour) in enumerate(table) if colour}
+        return cls(meanings | void, colours)
 
     def read(self, path: Path, names: Mapping[str, str]) -> Labels:
         meanings = {
             value: name and names.get(name, BACKGROUND) for value, name in self.meanings.items()
         }
-        return Labels.from_mask(read_mask(path, self.colours), meanings, path)
+        specks = max(self.meanings) if self.forgives_specks else None
+        return Labels.from_mask(read_mask(path, self.colours, specks), meanings, path)
 
     def dataset(
         self, name: object, pairs: Mapping[str, tuple[Path, Path]], problems: Iterable[str] = ()
@@ -46,12 +61,47 @@ class MaskCode:
     ) -> Dataset:
         """The data set of every image below `images`, each of which must have a mask."""
         image_files, mask_files = by_stem(images, image_suffix), by_stem(masks, mask_suffix)
-        problems = [
-            f"{path} has no mask in {masks}."
-            for id, path in image_files.items()
-            if id not in mask_files
+        for suffix in MASK_SUFFIXES:
+            if image_files.keys().isdisjoint(mask_files) and (others := by_stem(masks, suffix)):
+                mask_files = others
+        return self.pair(images, image_files, mask_files, masks)
+
+    def pair(
+        self, name: Path, images: Mapping[str, Path], masks: Mapping[str, Path], where: Path
+    ) -> Dataset:
+        lacking = [
+            f"{path} has no mask in {where}." for id, path in images.items() if id not in masks
         ]
-        return self.dataset(images, paired(image_files, mask_files), problems)
+        spare = [
+            f"{path} has no image, and is left out."
+            for id, path in masks.items()
+            if id not in images
+        ]
+        return replace(self.dataset(name, paired(images, masks), lacking), notes=spare)
+
+
+def folder_splits(
+    root: Path, images: str, masks: str, make_code: Callable[[list[Path]], MaskCode]
+) -> dict[str, Opener]:
+    """For images/ and masks/ with split folders below them, above them, or not at all.
+
+    `make_code` is given the folders of masks.
+    """
+    if (root / images).is_dir() and (root / masks).is_dir():
+        names = sub_folders(root / images)
+        places = {name.lower(): (root / images / name, root / masks / name) for name in names}
+        if SPLIT_NAMES.isdisjoint(places):
+            places = {"all": (root / images, root / masks)}
+    else:
+        names = [
+            n for n in (sub_folders(root) if root.is_dir() else ()) if n.lower() in SPLIT_NAMES
+        ]
+        places = {name.lower(): (root / name / images, root / name / masks) for name in names}
+    places = {name: pair for name, pair in places.items() if all(map(Path.is_dir, pair))}
+    if not places:
+        return {}
+    code = make_code([folder for _, folder in places.values()])
+    return {name: partial(code.pair_folders, *pair) for name, pair in places.items()}
 
 
 def paired(images: Mapping[str, Path], masks: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:

@@ -1,0 +1,157 @@
+"""COCO instances, as COCO, Roboflow, CVAT and Label Studio write them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from segrow.data import rle
+from segrow.data.dataset import Dataset, Record
+from segrow.data.images import read_image, upright_size
+from segrow.data.readers.pairs import Opener
+from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, split_of
+from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
+from segrow.errors import SegrowError, counted, listed
+from segrow.files import read_document
+
+OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
+
+
+class Category(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str
+    name: str
+    supercategory: str | None = None
+
+
+class Picture(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str
+    file_name: str
+    height: int | None = None
+    width: int | None = None
+
+
+class Annotation(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    image_id: str
+    category_id: str
+    segmentation: Any = None
+    iscrowd: bool | None = None
+    attributes: Any = None
+    """Only CVAT writes these. It also calls every mask a crowd."""
+
+
+class Document(BaseModel):
+    images: list[Picture]
+    annotations: list[Annotation]
+    categories: list[Category]
+
+
+def find_splits(root: Path) -> dict[str, Opener]:
+    found = json_files(root, "images|categories|licenses|segmentation")
+    files = [path for path in found if root.is_file() or not path.name.startswith(OTHER_TASKS)]
+    return {name: partial(_open, root, paths) for name, paths in by_split(files, root).items()}
+
+
+def _open(root: Path, paths: Sequence[Path]) -> Dataset:
+    index = ImageIndex(home_of(root))
+    files = [CocoFile(path, index) for path in paths]
+    origins = [record.origin for file in files for record in file.records]
+    if len(files) > 1 and len(set(origins)) < len(origins):
+        names = listed([str(path) for path in paths])
+        raise SegrowError(f"{names} label the same images. Give one of them as DATA.")
+    return drawn_dataset(
+        paths[0] if len(paths) == 1 else root,
+        [record for file in files for record in file.records],
+        [name for file in files for name in file.classes.values()],
+        [problem for file in files for problem in file.problems],
+        [note for file in files for note in file.notes],
+    )
+
+
+class CocoFile:
+    def __init__(self, path: Path, index: ImageIndex) -> None:
+        document = read_document(path, Document, "COCO JSON")
+        self.path, self.classes = path, _classes(document, path)
+        self.records: list[Record] = []
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        shapes = self._shapes(document.annotations)
+        if len({picture.id for picture in document.images}) < len(document.images):
+            raise SegrowError(f"{path} gives two images the same id.")
+        hints = [split_of(path.absolute(), index.root.absolute())]
+        for picture in document.images:
+            own = shapes.pop(picture.id, [])
+            try:
+                file = index.find(picture.file_name, path, hints)
+            except SegrowError as error:
+                self.problems.append(str(error))
+                continue
+            read = partial(self._drawing, picture, file, own)
+            self.records.append(
+                drawn_record(index.id_of(file), file, partial(read_image, file), read)
+            )
+        if shapes:
+            self.problems.append(
+                f"{path} labels images that it does not list: {listed([*shapes])}."
+            )
+
+    def _shapes(self, annotations: Sequence[Annotation]) -> dict[str, list[Shape]]:
+        shapes: dict[str, list[Shape]] = defaultdict(list)
+        skipped, crowds_are_meant = 0, not all(entry.iscrowd for entry in annotations)
+        for entry in annotations:
+            outline = entry.segmentation
+            if isinstance(outline, list) and outline:
+                parts = outline if isinstance(outline[0], list) else [outline]
+                outline = [part for part in parts if isinstance(part, list) and len(part) >= 6]
+                skipped += len(parts) - len(outline)
+            elif not outline:
+                skipped += 1
+            if outline:
+                crowd = bool(entry.iscrowd) and crowds_are_meant and entry.attributes is None
+                shape = Shape(self.classes[entry.category_id], partial(_draw, outline), crowd)
+                shapes[entry.image_id].append(shape)
+        if annotations and not shapes:
+            raise SegrowError(
+                f"{self.path} holds no outlines, at most boxes. Export polygons or masks."
+            )
+        if skipped:
+            self.notes.append(
+                f"{self.path}: skipped {counted(skipped, 'outline')} of under 3 points."
+            )
+        return shapes
+
+    def _drawing(self, picture: Picture, file: Path, shapes: Sequence[Shape]) -> Drawing:
+        stated = picture.height and picture.width and (picture.height, picture.width)
+        return Drawing(stated or upright_size(file), shapes, f"{picture.file_name} in {self.path}")
+
+
+def _classes(document: Document, path: Path) -> dict[str, str]:
+    """By id, without the unused parent category that Roboflow adds."""
+    used = {entry.category_id for entry in document.annotations}
+    names = {category.id: category.name for category in document.categories}
+    if strays := sorted(used - set(names)):
+        raise SegrowError(f"{path} uses categories that it does not list: {listed(strays)}.")
+    if any(names[category.id] != category.name for category in document.categories):
+        raise SegrowError(f"{path} gives two categories the same id.")
+    parents = {category.supercategory for category in document.categories}
+    return {
+        category.id: category.name
+        for category in document.categories
+        if category.id in used or category.supercategory != "none" or category.name not in parents
+    }
+
+
+def _draw(outline: Any, size: rle.Size) -> rle.Region:
+    if not isinstance(outline, Mapping):
+        return rle.from_polygons(outline, size)
+    if tuple(outline.get("size", size)) != size:
+        raise ValueError("its mask is not the size of the image")
+    return rle.from_coco(outline.get("counts", ()), size)

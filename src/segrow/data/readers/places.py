@@ -1,0 +1,111 @@
+"""Where a format's files are: splits, annotation files, and the images that those name."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from segrow.data.images import find_images
+from segrow.errors import SegrowError
+from segrow.files import visible_entries
+
+TRAINING_SPLITS = ("train", "training", "all")
+HELD_OUT_SPLITS = ("val", "valid", "validation", "test")
+SPLIT_NAMES = frozenset({*TRAINING_SPLITS, *HELD_OUT_SPLITS} - {"all"})
+GLIMPSE_BYTES = 2**16
+GLIMPSED_IN_A_FOLDER = 32
+
+
+def json_files(root: Path, keys: str, depth: int = 2) -> Iterator[Path]:
+    """`root`, or the JSON files in and just below it, that begin with a key matching `keys`."""
+    if root.is_file():
+        if root.suffix.lower() == ".json" and re.search(rf'"({keys})"\s*:', glimpse(root)):
+            yield root
+        return
+    entries = visible_entries(root)
+    files = [entry for entry in entries if entry.suffix.lower() == ".json" and entry.is_file()]
+    found = (match for file in files for match in json_files(file, keys))
+    # A folder with a file for each image is all of one kind, and need not be read through.
+    if any(any(json_files(file, keys)) for file in files[:GLIMPSED_IN_A_FOLDER]):
+        yield from found
+    for entry in entries if depth else ():
+        if entry.is_dir():
+            yield from json_files(entry, keys, depth - 1)
+
+
+def glimpse(path: Path) -> str:
+    """The ASCII in a file's beginning."""
+    with path.open("rb") as file:
+        return file.read(GLIMPSE_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def split_of(path: Path, root: Path) -> str:
+    """The split that a word in the path below `root` names, or "all"."""
+    words = re.findall("[a-z]+", path.relative_to(root).as_posix().lower())
+    return next((word for word in words if word in SPLIT_NAMES), "all")
+
+
+def by_split(
+    paths: Iterable[Path], root: Path, *, by_folder: bool = False
+) -> dict[str, list[Path]]:
+    splits = defaultdict(list)
+    for path in paths:
+        splits[split_of(path.parent if by_folder else path, root)].append(path)
+    return dict(splits)
+
+
+def home_of(root: Path) -> Path:
+    """The folder that holds the images of a data set given as a folder or an annotation file."""
+    if root.is_dir():
+        return root
+    folder = root.absolute().parent
+    return folder.parent if folder.name.lower() in ("annotations", "labels", "ann") else folder
+
+
+def path_parts(text: str) -> list[str]:
+    """Of a path as any system writes it."""
+    return [part for part in re.split(r"[\\/]", text.strip()) if part not in ("", ".")]
+
+
+class ImageIndex:
+    """Finds images by paths that were right on another machine."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for path in find_images(root):
+            self._by_name[_key(path.name)].append(path)
+
+    def find(self, reference: str, source: Path, hints: Sequence[str] = ()) -> Path:
+        """The image whose path ends most like `reference`, then lies nearest to `source`."""
+        parts = path_parts(reference) or [""]
+        found = self._by_name.get(_key(parts[-1]))
+        if not found:
+            raise SegrowError(f"{source} names {reference}, which is not in {self.root}.")
+        if len(found) == 1:
+            return found[0]
+
+        def fit(path: Path) -> tuple[int, bool, int, bool, int]:
+            ending = _shared(reversed(path.parts), reversed(parts))
+            hinted = any(split_of(path.parent, self.root) == hint for hint in hints)
+            near = _shared(path.absolute().parts, source.absolute().parts)
+            return ending, hinted, near, path.name == parts[-1], -len(path.parts)
+
+        best, second, *_ = sorted(found, key=fit, reverse=True)
+        if fit(best) == fit(second):
+            raise SegrowError(f"{source} names {reference}, which may be {best} or {second}.")
+        return best
+
+    def id_of(self, path: Path) -> str:
+        return unicodedata.normalize("NFC", path.relative_to(self.root).with_suffix("").as_posix())
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _shared(first: Iterable[str], second: Iterable[str]) -> int:
+    """How many parts agree before the first that differs."""
+    agree = [_key(a) == _key(b) for a, b in zip(first, second, strict=False)]
+    return [*agree, False].index(False)

@@ -1,0 +1,106 @@
+"""`inspect`: what segrow understands of a data set or a model, and all that is wrong with it."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from segrow.data.census import Entry, survey
+from segrow.data.dataset import Dataset
+from segrow.data.readers import recognise
+from segrow.errors import SegrowError
+from segrow.files import PathLike, cache_folder, existing, path_key
+from segrow.report.contact_sheet import contact_sheet, telling_images
+
+MODEL_FILES = ("manifest.json", "weights.safetensors")
+
+
+def inspect(
+    path: PathLike, *, out: PathLike | None = None, overwrite: bool = False
+) -> dict[str, Any]:
+    """Describe a data set or a model folder, in the form of `inspect --json`.
+
+    For data, a contact sheet of overlays is written to `out`, or else to the cache folder.
+    """
+    root = existing(path)
+    if all((root / name).exists() for name in MODEL_FILES):
+        return _describe_model(root)
+    sheet_file = _sheet_file(root, out, overwrite)
+    name, openers = recognise(root)
+    problems: list[str] = []
+    notes: list[str] = []
+    splits, pictured = {}, {}
+    for split, opener in openers.items():
+        data, entries = _survey(opener, problems)
+        if data is not None:
+            notes += data.notes
+            splits[split] = _count(data, list(entries.values()))
+            pictured[split] = data.subset(telling_images(entries))
+    sheet = contact_sheet(pictured)
+    if sheet:
+        sheet_file.parent.mkdir(mode=0o777 if out else 0o700, parents=True, exist_ok=True)
+        sheet.save(sheet_file, quality=90)
+    return {
+        "format": name,
+        "problems": [*dict.fromkeys([*problems, *notes])],
+        "usable": not problems,
+        "splits": splits,
+        "contact_sheet": str(sheet_file) if sheet else None,
+    }
+
+
+def _sheet_file(root: Path, out: PathLike | None, overwrite: bool) -> Path:
+    if out is None:
+        return cache_folder() / "segrow-sheets" / f"{path_key(root.resolve())}.jpg"
+    file = Path(out).expanduser()
+    if file.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise SegrowError(f"The contact sheet is a .jpg or .png file, not {file}.")
+    if file.exists() and not overwrite:
+        raise SegrowError(f"{file} exists. Choose another name, or pass --overwrite.")
+    return file
+
+
+def _survey(
+    opener: Callable[[], Dataset], problems: list[str]
+) -> tuple[Dataset | None, dict[int, Entry]]:
+    """The split, and its sound images by position."""
+    try:
+        data = opener()
+    except SegrowError as error:
+        problems.append(str(error))
+        return None, {}
+    found = survey(data, objects=True)
+    problems += [*data.problems, *(result for result in found if isinstance(result, str))]
+    if not (found or data.problems):
+        problems.append(f"{data.name} holds no labelled images.")
+    return data, {i: result for i, result in enumerate(found) if isinstance(result, Entry)}
+
+
+def _count(data: Dataset, entries: list[Entry]) -> dict[str, Any]:
+    images, pixels, segments = Counter[str](), Counter[str](), Counter[str]()
+    for entry in entries:
+        images.update(entry.classes)
+        pixels.update(entry.pixels)
+        segments.update(entry.segments)
+    return {
+        "images": len(data),
+        "ignored_pixels": sum(entry.ignored for entry in entries),
+        "unlabelled_pixels": sum(entry.unlabelled for entry in entries),
+        "classes": {
+            name: {"images": images[name], "pixels": pixels[name], "segments": segments[name]}
+            for name in data.classes
+        },
+    }
+
+
+def _describe_model(folder: Path) -> dict[str, Any]:
+    from segrow.engine.state import check_folder  # Looking at data must not wait for torch.
+
+    manifest = check_folder(folder)
+    learned = [entry for entry in manifest.classes if not entry.dropped]
+    return {
+        "format": "segrow-model",
+        "problems": [],
+        **manifest.model_dump(mode="json", exclude={"sha256", "classes"}),
+        "classes": [entry.model_dump(exclude={"dropped"}) for entry in learned],
+    }

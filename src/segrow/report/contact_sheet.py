@@ -1,0 +1,70 @@
+"""One picture of a data set's labels over its photos."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from segrow.data.census import Entry
+from segrow.data.dataset import Dataset
+from segrow.data.sample import IGNORE, Sample
+from segrow.data.transforms import resize_sample
+from segrow.report.pictures import legend, overlay
+
+IMAGES_A_SPLIT = 12
+COLUMNS = 4
+CELL, CAPTION, GAP = 320, 22, 6
+LONGEST_CAPTION = 42
+LONGEST_LEGEND = 200
+HATCH = 6
+
+
+def telling_images(entries: Mapping[int, Entry]) -> list[int]:
+    """A few images that show as many classes as they can, filled up with evenly spaced ones."""
+    chosen: list[int] = []
+    seen = frozenset[str]()
+    for _ in range(min(IMAGES_A_SPLIT, len(entries))):
+        best = max(entries, key=lambda index: len(entries[index].classes - seen))
+        if not entries[best].classes - seen:
+            break
+        chosen.append(best)
+        seen |= entries[best].classes
+    spaced = list(entries)[:: max(1, len(entries) // IMAGES_A_SPLIT)]
+    return sorted([*dict.fromkeys([*chosen, *spaced])][:IMAGES_A_SPLIT])
+
+
+def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
+    """Each object is outlined, unlabelled pixels are dark, and ignored ones are hatched."""
+    classes = list(dict.fromkeys(name for data in splits.values() for name in data.classes))
+    cells = [
+        (f"{split}: {data.records[index].id[-LONGEST_CAPTION:]}", _thumbnail(data[index], classes))
+        for split, data in splits.items()
+        for index in range(len(data))
+    ]
+    if not cells:
+        return None
+    key = legend(classes[:LONGEST_LEGEND] or ["no classes"])
+    pitch = max(picture.height for _, picture in cells) + CAPTION + GAP
+    width = min(COLUMNS, len(cells)) * (CELL + GAP)
+    height = max(-(-len(cells) // COLUMNS) * pitch, key.height)
+    sheet = Image.new("RGB", (width + key.width, height), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
+    for index, (caption, picture) in enumerate(cells):
+        left, top = index % COLUMNS * (CELL + GAP), index // COLUMNS * pitch
+        pen.text((left + 2, top + 5), caption, "black", font)
+        sheet.paste(picture, (left, top + CAPTION))
+    sheet.paste(key, (width, 0))
+    return sheet
+
+
+def _thumbnail(sample: Sample, classes: list[str]) -> Image.Image:
+    height, width = (
+        max(1, side * CELL // max(sample.labels.ids.shape)) for side in sample.labels.ids.shape
+    )
+    small = resize_sample(sample, (height, width))
+    values = [classes.index(segment.name) for segment in small.labels.segments]
+    mask = small.labels.paint(values, unlabelled=-1, ignore=-1)
+    pixels = np.array(overlay(small.image, mask, classes, small.labels.ids.clip(min=-1)))
+    stripes = np.add.outer(np.arange(height), np.arange(width)) % HATCH < 2
+    pixels[(small.labels.ids == IGNORE) & stripes] = 200
+    return Image.fromarray(pixels)

@@ -1,0 +1,56 @@
+"""A command's claim on its output folder, and the place for its checkpoints."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from segrow.errors import SegrowError
+from segrow.files import check_output, is_writable, path_key
+
+CHECKPOINT_SUFFIX = ".checkpoint"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    out: Path
+    folder: Path
+    overwrite: bool
+    """Whether checkpoints of other data or settings may be discarded."""
+
+    def checkpoint_file(self, name: str) -> Path:
+        return self.folder / f"{path_key(name)}{CHECKPOINT_SUFFIX}"
+
+
+@contextmanager
+def claimed(out: Path, *, overwrite: bool, ours: bool = False) -> Iterator[Workspace]:
+    """Keep other processes off `out`. If the block fails, its checkpoints stay for the next try.
+
+    They lie in a hidden folder beside `out`, so that `out` appears only when it is whole.
+    """
+    check_output(out, overwrite=overwrite, ours=ours)
+    target = out.resolve()
+    home = target.parent if is_writable(target.parent) else target
+    created = [path for path in (home, *home.parents) if not path.exists()]
+    folder = home / f".segrow-{path_key(target.name)}.work"
+    home.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        lock = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise SegrowError(f"Another segrow process is writing to {out}.") from None
+    finished = False
+    try:
+        with lock:
+            check_output(out, overwrite=overwrite, ours=ours)  # That one may just have finished.
+            yield Workspace(out, folder, overwrite)
+        finished = True
+    finally:
+        if finished or not any(folder.glob(f"*{CHECKPOINT_SUFFIX}")):
+            shutil.rmtree(folder, ignore_errors=True)
+            for path in created:
+                with suppress(OSError):
+                    path.rmdir()
