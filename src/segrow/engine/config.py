@@ -42,6 +42,8 @@ class TrainingSettings(Settings):
     """Weights each class's pixels by its share of the batch to the power of minus this."""
     oversampling: float = Field(0, ge=0, le=1)
     """Patches are drawn by their classes' shares of the data to the power of minus this."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """Of a patch's feature."""
     trial_share: float = Field(0, ge=0, le=0.5)
     """Of data with no held-out split: the share that scores a trial run of `learn` on the rest."""
     class_weight: PositiveFloat | None = None

@@ -17,6 +17,8 @@ from segrow.models.dino.network import REACH, WINDOW, Dino, Patches
 PATCHES_AN_IMAGE = 128
 """What one unit of `batch_size` stands for."""
 PIXELS_A_PATCH = 16
+DROPOUT_PATTERNS = 32
+"""In a batch. Drawing one for every patch would take as long as the update."""
 
 
 class PatchBatches:
@@ -49,7 +51,7 @@ class PatchBatches:
             for pool, totals in zip(self._pools, self._totals, strict=True)
         ]
         records = np.concatenate(parts) if self._sources else parts[0]
-        return self._batch(records, self._step.rng(LOSSES, iteration))
+        return self._batch(records, self._step.rng(LOSSES, iteration), self._settings.dropout)
 
     def epoch(self) -> Iterator[Batch]:
         """Every patch once, in random order, on the student's device."""
@@ -74,16 +76,21 @@ class PatchBatches:
     def _companion(self, source: Component, index: int) -> Sample:
         return source.companion(self._samples[index], self._step.rng(COMPANION, index))
 
-    def _batch(self, records: np.ndarray, rng: np.random.Generator) -> Batch:
+    def _batch(self, records: np.ndarray, rng: np.random.Generator, dropout: float = 0) -> Batch:
         places = rng.permutation(len(self._windows))[:PIXELS_A_PATCH]
         windows = self._windows[places]
         photos = torch.from_numpy(records["photo"]).index_select(
             1, torch.from_numpy(windows.ravel())
         )
+        gains = None
+        if dropout:
+            kept = rng.random((DROPOUT_PATTERNS, records["feature"].shape[1])) >= dropout
+            gains = torch.from_numpy(kept) / (1 - dropout)
         patches = Patches(
             torch.from_numpy(records["feature"].copy()).view(torch.bfloat16),
             photos.view(len(records), *windows.shape),
             torch.from_numpy(places),
+            gains,
         )
         labelled = torch.from_numpy(records["labelled"].copy())
         return Batch(

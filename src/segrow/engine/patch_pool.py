@@ -29,7 +29,7 @@ class PatchPool:
     ) -> None:
         assert isinstance(segmenter.network, Dino)
         self._network, self._segmenter = segmenter.network, segmenter
-        patch, (channels,) = self._network.patch, self._network.backbone.channels
+        patch, channels = self._network.patch, self._network.channels
         self._layout = np.dtype(
             [
                 ("feature", np.int16, channels),  # The bits of bf16, which NumPy lacks.

@@ -24,12 +24,12 @@ class GraftSettings(Settings):
     """Leave the old classes' logits exactly as they are."""
     weight: float = Field(0.2, ge=0)
     """Of each old class that the new images lack. All their own pixels together weigh 1."""
-    exponent: float = Field(0.5, ge=0)
+    exponent: float = Field(1, ge=0)
     """How quickly that weight falls for a class that they do show."""
     background_weight: float = Field(3, ge=0)
-    doubt: float = Field(0.1, ge=0, le=1)
+    doubt: float = Field(0.2, ge=0, le=1)
     """How likely a stored feature's label is, given that it truly is of a new class."""
-    doubt_from: float = Field(0.5, ge=0, le=1)
+    doubt_from: float = Field(0.25, ge=0, le=1)
     """The share of the step after which `doubt` applies."""
     class_kilobytes: float = Field(48, ge=0, le=1e5)
     shared_kilobytes: float = Field(3900, ge=0, le=1e6)
@@ -74,7 +74,7 @@ class Graft(Component):
         if not (self.store and (total := float(self._weights.sum()))):
             return {}
         assert isinstance(batch.images, Patches)
-        _, windows, places = batch.images
+        _, windows, places, _ = batch.images
         rng = np.random.default_rng(batch.seed)
         drawn = rng.choice(len(self._weights), len(windows), p=self._weights / total)
         features = self.store.features(torch.from_numpy(drawn)).to(windows.device)
@@ -140,7 +140,7 @@ def _first_rows(step: Step, batch: Batch) -> Tensor:
     assert isinstance(batch.images, Patches)
     rows = batch.pixel_rows()[:, 0, 0]
     if step.teacher:
-        features, windows, places = batch.images
+        features, windows, places, _ = batch.images
         logits = step.teacher.run(Patches(features, windows[:, :1], places[:1])).logits[:, :, 0, 0]
         guesses = logits.masked_fill(batch.labelled[:, : logits.shape[1]], -torch.inf).argmax(dim=1)
         rows = torch.where(rows == 0, guesses, rows)

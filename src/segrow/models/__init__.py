@@ -35,11 +35,22 @@ class Architecture:
 def _dino(backbone: str) -> Architecture:
     defaults = {
         "network": {"backbone": backbone},
-        "learning_rate": 2e-3,
-        "weight_decay": 0.05,
+        "weight_decay": 0.3,
         "oversampling": 0.4,
-        "first": {"batch_size": 8, "epochs": 24, "fewest_iterations": 1200},
-        "later": {"batch_size": 4, "epochs": 16, "fewest_iterations": 200, "trial_share": 0.2},
+        "dropout": 0.3,
+        "first": {
+            "learning_rate": 5e-3,
+            "batch_size": 8,
+            "epochs": 24,
+            "fewest_iterations": 1200,
+        },
+        "later": {
+            "learning_rate": 2e-3,
+            "batch_size": 4,
+            "epochs": 16,
+            "fewest_iterations": 200,
+            "trial_share": 0.2,
+        },
     }
     return Architecture(Dino, DinoSettings, defaults)
 

@@ -81,9 +81,11 @@ class PatchHead(nn.Module):
         self.readout = Readout(width, self.rows, detail)
         self.branches = nn.ModuleList()
 
-    def forward(self, features: Tensor) -> Answer:
-        """`features` are (N, channels)."""
+    def forward(self, features: Tensor, gains: Tensor | None = None) -> Answer:
+        """`features` are (N, channels). Once normalised, they take the rows of `gains` in turn."""
         features = self.norm.train(self.training and not self.branches)(features)
+        if gains is not None:
+            features = (features.view(-1, *gains.shape) * gains.to(features.dtype)).flatten(0, 1)
         trunk = self.trunk(features)
         answer: Answer = self.readout(trunk)
         for branch in self.branches:

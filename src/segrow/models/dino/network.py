@@ -12,7 +12,7 @@ from torch.nn import functional
 from segrow.data.images import Pixels
 from segrow.models.dino.head import CELLS, Answer, PatchHead
 from segrow.models.dino.tiles import Span, tiles
-from segrow.models.frozen import FrozenBackbone
+from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import best_of, resize
 
@@ -46,9 +46,11 @@ class Patches(NamedTuple):
     """(N, P, 3 * WINDOW^2) uint8: the photo around each pixel."""
     places: Tensor
     """(P,): each pixel's position in its patch, counted along the rows."""
+    gains: Tensor | None = None
+    """(G, channels), with G dividing N: dropout's factors for the normalised features."""
 
     def to(self, device: torch.device) -> "Patches":
-        return Patches(*(part.to(device) for part in self))
+        return Patches(*(part if part is None else part.to(device) for part in self))  # type: ignore[arg-type]
 
 
 class Tile(NamedTuple):
@@ -68,7 +70,11 @@ class Dino(Network):
         super().__init__(settings)
         self.backbone = FrozenBackbone(settings)
         self.patch, detail = self.backbone.patch, settings.detail
-        self.head = PatchHead(self.backbone.channels[0], settings.width, class_count, detail)
+        (channels,) = self.backbone.channels
+        self._last_block = channels // len(READ_DEPTHS)
+        self.channels = channels + self._last_block
+        """Of a patch's feature: the backbone's, then its last block's mean over 3x3 patches."""
+        self.head = PatchHead(self.channels, settings.width, class_count, detail)
         self.edges = nn.Conv2d(3, 2 * detail, WINDOW)
         with torch.no_grad():  # Start out more sensitive to contrast than to brightness.
             self.edges.weight -= 0.9 * self.edges.weight.mean(dim=(1, 2, 3), keepdim=True)
@@ -81,7 +87,7 @@ class Dino(Network):
 
     def forward(self, patches: Patches) -> PixelOutput:
         """Logits (N, rows, 1, P)."""
-        cells, filters = self.head(self._as_computed(patches.features))
+        cells, filters = self.head(self._as_computed(patches.features), patches.gains)
         windows = self._as_computed(patches.windows) / 32 - 4
         pixels = self.embed(
             functional.linear(windows, self.edges.weight.flatten(1), self.edges.bias)
@@ -116,7 +122,11 @@ class Dino(Network):
         patch, padded = self.patch, functional.pad(image, (REACH,) * 4, "replicate")
         for down, across in tiles(*(side // patch for side in image.shape[1:])):
             (maps,) = self.backbone(image[None, :, down.seen(patch), across.seen(patch)])
-            features = maps[0].permute(1, 2, 0)[down.core_of_seen(), across.core_of_seen()]
+            around = functional.avg_pool2d(
+                maps[:, -self._last_block :], 3, 1, 1, count_include_pad=False
+            )
+            features = torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
+            features = features[down.core_of_seen(), across.core_of_seen()]
             ys, xs = (slice(s.start * patch, s.stop * patch + 2 * REACH) for s in (down, across))
             yield Tile((down, across), features, padded[:, ys, xs])
 
