@@ -36,9 +36,9 @@ def trained(monkeypatch):
     """Lists the method and the number of each step that gets trained."""
     calls, fit = [], step.fit
 
-    def recording(this_step, samples, components, config):
+    def recording(this_step, samples, components, config, checkpoint):
         calls.append((config.method_name, this_step.number))
-        fit(this_step, samples, components, config)
+        fit(this_step, samples, components, config, checkpoint)
 
     monkeypatch.setattr(step, "fit", recording)
     return calls

@@ -97,6 +97,7 @@ def test_bench_resumes_mid_step(streets, tmp_path, crash_at):
 
 def test_ctrl_c_writes_a_checkpoint(model, cones, tmp_path, crash_at, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda _: False)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     crash_at(3, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         model.learn(cones, out=tmp_path / "out", **STEPS)

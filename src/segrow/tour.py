@@ -79,8 +79,8 @@ def _write_scenes(root: Path) -> list[Sample]:
         objects = [name for name in OBJECTS if name != without]
         return [street_scene(rng, objects) for _ in range(count)]
 
-    held_out = scenes(40)
-    write_plain(root / "streets", "train", scenes(120, without=NEW_CLASS), CLASSES)
+    held_out = scenes(24)
+    write_plain(root / "streets", "train", scenes(64, without=NEW_CLASS), CLASSES)
     write_plain(root / "streets", "val", held_out, CLASSES)
     write_plain(root / "cones", "", scenes(30, without=RARE_CLASS), (BACKGROUND, NEW_CLASS))
     return held_out

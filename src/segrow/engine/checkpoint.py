@@ -103,14 +103,11 @@ class Checkpoint:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(*, enabled: bool) -> Iterator[list[int]]:
     """Note Ctrl-C and SIGTERM in a list, and act on them after the block, or if they come twice."""
     received: list[int] = []
-    kinds = (
-        (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
+    may_handle = enabled and threading.current_thread() is threading.main_thread()
+    kinds = (signal.SIGINT, signal.SIGTERM) if may_handle else ()
     before = {
         kind: handler
         for kind in kinds

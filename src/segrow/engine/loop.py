@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -76,7 +75,7 @@ def fit(
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
     batches = read_ahead(source, range(start, total), threads)
     title, shown = f"Step {step.number}, {config.method_name}", dict[str, float]()
-    with deferred_signals() if checkpoint else nullcontext([]) as stops:
+    with deferred_signals(enabled=bool(checkpoint)) as stops:
         for done, batch in enumerate(track(batches, total, title, shown, start), start + 1):
             loss = update(replace(batch.to(device), progress=(done - 1) / total), done - 1)
             # Reading the loss makes a GPU wait, so it is not read every time.

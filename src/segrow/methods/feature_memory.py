@@ -1,7 +1,7 @@
 """A small, class-balanced store of patch features, in four bits a value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class FeatureMemory:
 
     @classmethod
     def load(cls, tensors: Mapping[str, Tensor]) -> "FeatureMemory":
-        return cls(**tensors)
+        return cls(**{field.name: tensors[field.name] for field in fields(cls)})
 
     def features(self, indices: Tensor) -> Tensor:
         codes = self.codes[indices]

@@ -14,6 +14,7 @@ from segrow.methods.feature_memory import FeatureMemory, places_in_class
 from segrow.models.dino.network import Dino, Patches
 from segrow.settings import Settings
 
+DEFAULT_KILOBYTES = (48.0, 3900.0)
 SURVEYED_BATCHES = 16
 PIXELS_REPLAYED = 4
 NOTICEABLE_SHARE = 0.01
@@ -31,8 +32,10 @@ class GraftSettings(Settings):
     """How likely a stored feature's label is, given that it truly is of a new class."""
     doubt_from: float = Field(0.25, ge=0, le=1)
     """The share of the step after which `doubt` applies."""
-    class_kilobytes: float = Field(48, ge=0, le=1e5)
-    shared_kilobytes: float = Field(3900, ge=0, le=1e6)
+    class_kilobytes: float | None = Field(None, ge=0, le=1e5)
+    """Of memory. By default as many as before, at first 48."""
+    shared_kilobytes: float | None = Field(None, ge=0, le=1e6)
+    """The same for the part that all classes share, at first 3900."""
 
 
 class Graft(Component):
@@ -45,12 +48,14 @@ class Graft(Component):
     def __init__(self, settings: GraftSettings) -> None:
         super().__init__(settings)
         self.store: FeatureMemory | None = None
+        self._settle_sizes(DEFAULT_KILOBYTES)
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         self.store = FeatureMemory.load(memory)
+        self._settle_sizes(memory["kilobytes"].tolist())
 
     def memory(self) -> dict[str, Tensor]:
-        return dict(vars(self.store)) if self.store else {}
+        return vars(self.store) | {"kilobytes": torch.tensor(self._sizes)} if self.store else {}
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
         assert self.store
@@ -101,12 +106,16 @@ class Graft(Component):
         grown = store.with_more(torch.cat(features), torch.cat(all_rows), len(samples))
         self.store = grown.within(self._quotas(step, store))
 
+    def _settle_sizes(self, before: Sequence[float]) -> None:
+        asked = (self.settings.class_kilobytes, self.settings.shared_kilobytes)
+        self._sizes = [old if new is None else new for old, new in zip(before, asked, strict=True)]
+
     def _quotas(self, step: Step, store: FeatureMemory) -> Tensor:
         """Features a row. Background, where there is one, gets half of the shared part."""
-        settings, student = self.settings, step.student
-        background = settings.shared_kilobytes / 2 * student.has_background
+        (own, shared), student = self._sizes, step.student
+        background = shared / 2 * student.has_background
         count = len(student.classes) - len(student.dropped)
-        each = settings.class_kilobytes + (settings.shared_kilobytes - background) / count
+        each = own + (shared - background) / count
         kilobytes = [background, *(each * (c not in student.dropped) for c in student.classes)]
         return (torch.tensor(kilobytes) * 1000 / store.bytes_each).long()
 

@@ -19,7 +19,7 @@ from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
 from segrow.errors import SegrowError, counted
 from segrow.files import check_document, read_document
 
-KEYS = "from_name|file_upload|was_cancelled|original_width|polygonlabels|brushlabels"
+KEYS = "from_name|file_upload|was_cancelled|polygonlabels|brushlabels"
 LABEL_KEYS = ("polygonlabels", "brushlabels", "rectanglelabels", "ellipselabels", "labels")
 UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-|[0-9a-f]{8}-")
 ELLIPSE_POINTS = 90

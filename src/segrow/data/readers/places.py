@@ -18,9 +18,9 @@ GLIMPSED_IN_A_FOLDER = 32
 
 
 def json_files(root: Path, keys: str, depth: int = 2) -> Iterator[Path]:
-    """`root`, or the JSON files in and just below it, that begin with a key matching `keys`."""
+    """`root`, or the JSON files in and below it, that show one of `keys` with no mere number."""
     if root.is_file():
-        if root.suffix.lower() == ".json" and re.search(rf'"({keys})"\s*:', glimpse(root)):
+        if root.suffix.lower() == ".json" and re.search(rf'"({keys})"\s*:(?!\s*\d)', glimpse(root)):
             yield root
         return
     entries = visible_entries(root)
