@@ -13,8 +13,8 @@ from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.engine.config import StepConfig
 from segrow.models.mask2former.criterion import focal_loss, supervised_losses
 from segrow.models.mask2former.decoder import QueryOutput, Scene
-from segrow.models.mask2former.geometry import boxes_of, generalised_iou
-from segrow.models.mask2former.inference import find_segments
+from segrow.models.mask2former.geometry import boxes_of, generalised_iou, values_at
+from segrow.models.mask2former.inference import find_segments, mask_logits
 from segrow.models.mask2former.matcher import match
 
 THEIR_NAMES = {
@@ -212,6 +212,57 @@ def test_an_image_without_segments_has_a_finite_loss(pixels):
 def test_a_query_that_loses_a_fifth_of_its_mask_is_dropped():
     masks = [[9] * 3 + [-9] * 5, [-9] * 2 + [9] * 3 + [-9] * 3, [-9] * 6 + [9] * 2]
     output = worked_output(masks, [[0, 9, 0], [0, 0, 2], [9, 0, 0]])
-    found = find_segments(output, 0, (1, 8), 0.5, taken=torch.zeros(1, 8, dtype=bool))
-    assert (found.ids.tolist(), found.rows.tolist()) == ([[0, 0, 0, -1, -1, -1, -1, -1]], [1])
-    assert not len(find_segments(output, 0, (1, 8), 0.5, taken=torch.arange(8)[None] == 0).rows)
+    none = torch.zeros(1, 8, dtype=bool)
+    found = find_segments(output, 0, (1, 8), 0.5, ignored=none, taken=none)
+    assert (found.ids.tolist(), found.rows.tolist()) == ([[0, 0, 0, -1, -1, -1, -1, -1]], [1, 0])
+    first = torch.arange(8)[None] == 0
+    assert not find_segments(output, 0, (1, 8), 0.5, ignored=none, taken=first).rows.any()
+    assert find_segments(output, 0, (1, 8), 0.5, ignored=first, taken=first).rows.any()
+
+
+def test_in_order_a_duplicate_does_not_harm_its_twin():
+    masks = [[9, 9, 1, 1, -9, -9], [1, 1, 9, 9, -9, -9], [-9, -9, -9, 9, 9, 9]]
+    output = worked_output(masks, [[0, 2, -9], [0, 2.1, -9], [0, -9, 1]], [[0.5] * 4] * 3)
+    options = {"ignored": torch.zeros(1, 6, dtype=bool)}
+    found = find_segments(output, 0, (1, 6), 0.5, overlaps="order", **options)
+    assert (found.ids.tolist(), found.rows.tolist()) == ([[1, 1, 1, 1, 2, 2]], [0, 1, 2])
+    assert 1 not in find_segments(output, 0, (1, 6), 0.5, overlaps="score", **options).rows
+
+
+def test_peaks_are_selected_before_their_neighbours():
+    decoder, score = build(peaks=True, queries=3).decoder, torch.tensor([5.0, 9, 8, 1, 3, 2])
+    decoder.candidate, decoder.classify = torch.nn.Identity(), lambda cells: cells
+    scene = Scene([score[None, :, None].expand(1, 6, 2)], [], [], None, None, [(1, 6)])
+    assert decoder._select(scene).tolist() == [[1, 4, 2]]
+
+
+def test_a_classs_guides_change_only_the_queries_of_that_class():
+    settings = {"backbone": "test_vit", "pretrained": False, "size": 64, "box_prior": False}
+    config = StepConfig.resolve({"model": "mask2former-dino-s", "network": settings}, first=True)
+    network, batch = config.architecture.build(config.network, 2, pretrained=False), images(64, 64)
+
+    def masks():
+        return mask_logits(network.eval()(batch), 0)
+
+    network.decoder.classifier.bias.data[1] = 50
+    before = masks()
+    network.class_masks.rows.bias.data[2] = 3
+    network.decoder.prompts.weight.data[2] = torch.randn(128)
+    torch.testing.assert_close(masks(), before)
+    network.decoder.classifier.bias.data[2] = 100
+    assert (masks() - before).abs().mean() > 1
+
+
+def test_points_are_sampled_as_grid_sample_does():
+    maps, points = torch.randn(2, 5, 4, 7), torch.rand(2, 300, 2)
+    grid = 2 * points[:, None] - 1
+    expected = torch.nn.functional.grid_sample(maps, grid, "bilinear", "border", False)[:, :, 0]
+    torch.testing.assert_close(values_at(maps, points), expected)
+
+
+def test_recomputing_leaves_the_gradients_as_they_are():
+    network, batch, gradients = build().train(), images(), []
+    for network.recomputes in (False, True):
+        loss = network(batch).logits.square().sum()
+        gradients.append(torch.autograd.grad(loss, next(network.backbone.parameters())))
+    torch.testing.assert_close(*gradients)

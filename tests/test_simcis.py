@@ -90,6 +90,7 @@ def test_only_old_classes_with_a_queue_are_replayed(step):
 def test_eq_8_queues_keep_the_newest_matched_inputs(step):
     component, old = VirtualQueries(VirtualQuerySettings(length=3)), torch.randn(2, 64)
     component.queues = {4: old}
+    component.begin_step(step)
     batch, forward = run(step)
     mask_classification(step, batch, forward)
     component.after_update(batch, forward)

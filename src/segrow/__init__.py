@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from segrow.api import Model, evaluate, load, train
+    from segrow.api import Model, load, train
     from segrow.data.sample import Sample
     from segrow.errors import SegrowError
+    from segrow.evaluation import evaluate
     from segrow.inspection import inspect
     from segrow.metrics.scores import Scores
     from segrow.predictions.prediction import Prediction
@@ -35,6 +36,7 @@ _HOMES = {
     "SegrowError": "errors",
     "bench": "protocol.run",
     "demo": "tour",
+    "evaluate": "evaluation",
     "inspect": "inspection",
 }
 

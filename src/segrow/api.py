@@ -1,7 +1,7 @@
 """The Python API: train, learn, predict, evaluate, save and load."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,28 +10,26 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
-from segrow.data.dataset import Dataset
 from segrow.data.images import Source, read_image
-from segrow.data.readers import find_splits, open_split
-from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
-from segrow.data.sample import TASKS, Sample, Task
+from segrow.data.readers.places import TRAINING_SPLITS
+from segrow.data.sample import Task
 from segrow.engine.config import StepConfig
 from segrow.engine.editing import edited
+from segrow.engine.launch import teamwork
 from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
-from segrow.engine.state import MANIFEST, ModelState, Review, StepRecord, load_state, save_state
-from segrow.errors import SegrowError, listed, unknown
+from segrow.engine.state import ModelState, Review, StepRecord, load_state, save_state
+from segrow.errors import SegrowError, listed
 from segrow.files import PathLike, existing
 from segrow.metrics.scores import Scores
+from segrow.opening import Data, Renames, find_task, open_data, open_for_scoring, open_held_out
 from segrow.predictions.prediction import Prediction
-from segrow.predictions.scoring import score_folder
 from segrow.predictions.writing import name_images, write_predictions
 from segrow.settings import merge, split_names
+from segrow.team import is_follower
 from segrow.workspace import Workspace, claimed
 
-Data = PathLike | Sequence[Sample]
 Classes = str | Sequence[str] | None
-Renames = Mapping[str, str] | None
 
 
 class Model:
@@ -93,7 +91,8 @@ class Model:
                 "The model, its task and its network settings are fixed by the first step."
             )
         step = partial(_add_step, state, data, classes, map, split, config, check)
-        return _saving(step, out, overwrite)
+        with teamwork(config.training):
+            return _saving(step, out, overwrite)
 
     def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
         """A new model with classes renamed, and others dropped. Both go by the present names."""
@@ -128,14 +127,16 @@ class Model:
 
         A panoptic model gives PQ, or with `task` "semantic" mIoU.
         """
-        chosen = _find_task(task) or self.task
+        chosen = find_task(task) or self.task
         if chosen == "panoptic" and self.task != chosen:
             raise SegrowError("This model was trained for the semantic task, so it has no PQ.")
-        dataset = _open_for_scoring(data, split, map, self.classes).for_task(chosen)
+        dataset = open_for_scoring(data, split, map, self.classes).for_task(chosen)
         return score_model(self._state, dataset, chosen)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        _saving(lambda _: self, path, overwrite)
+        """Of several processes that trained together, only the first writes."""
+        if not is_follower():
+            _saving(lambda _: self, path, overwrite)
 
     def __repr__(self) -> str:
         return f"<segrow.Model {self._state.architecture}: {listed(self.classes)}>"
@@ -161,34 +162,13 @@ def train(
     model is saved there, and the same call resumes an interrupted one.
     """
     config = StepConfig.resolve(settings, first=True)
-    return _saving(
-        partial(_add_step, None, data, classes, map, split, config, None), out, overwrite
-    )
+    step = partial(_add_step, None, data, classes, map, split, config, None)
+    with teamwork(config.training):
+        return _saving(step, out, overwrite)
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
     return Model(load_state(path, device))
-
-
-def evaluate(
-    path: PathLike,
-    data: Data,
-    *,
-    map: Renames = None,
-    split: str | None = None,
-    task: str | None = None,
-    device: str = "auto",
-) -> Scores:
-    """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
-    if (existing(path) / MANIFEST).exists():
-        return load(path, device=device).evaluate(data, map=map, split=split, task=task)
-    return score_folder(existing(path), _open_for_scoring(data, split, map, ()), _find_task(task))
-
-
-def _find_task(name: str | None) -> Task | None:
-    if name is not None and name not in TASKS:
-        raise unknown("task", name, TASKS)
-    return next((task for task in TASKS if task == name), None)
 
 
 def _saving(
@@ -214,38 +194,13 @@ def _add_step(
 ) -> Model:
     known = previous.segmenter.predicted_classes if previous else ()
     task = config.training.task
-    dataset = _open(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
+    dataset = open_data(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
     config.check_classes([*known, *dataset.classes])
     names = [*known, *dataset.classes]
-    held_out = _held_out(data, split, renames, names, task)
-    old = None if check is None else _open_for_scoring(check, None, None, names).for_task(task)
+    held_out = open_held_out(data, split, renames, names, task)
+    old = None if check is None else open_for_scoring(check, None, None, names).for_task(task)
     others = [part for part in (held_out, old) if part is not None]
     lesson = Lesson.plan(dataset, split_names(asked), config, others, first=not previous)
     if held_out and lesson.data.has_background:
         held_out = held_out.with_background()
     return Model(replace(lesson, workspace=workspace).teach(previous, held_out, old))
-
-
-def _open(data: Data, split: str | None, defaults: tuple[str, ...]) -> Dataset:
-    if isinstance(data, str | os.PathLike):
-        return open_split(data, split, defaults)
-    if split not in (None, "all"):
-        raise SegrowError(f"A sequence of samples has no split '{split}'.")
-    return Dataset.from_samples(data)
-
-
-def _open_for_scoring(
-    data: Data, split: str | None, renames: Renames, known: Sequence[str]
-) -> Dataset:
-    return _open(data, split, (*HELD_OUT_SPLITS, "all")).renamed(renames or {}, known)
-
-
-def _held_out(
-    data: Data, trained_on: str | None, renames: Renames, known: Sequence[str], task: Task
-) -> Dataset | None:
-    """The split to score a step on."""
-    splits = find_splits(data) if isinstance(data, str | os.PathLike) else {}
-    name = next((name for name in HELD_OUT_SPLITS if name in splits), None)
-    if name is None or (trained_on and trained_on not in TRAINING_SPLITS):
-        return None
-    return splits[name]().for_task(task).renamed(renames or {}, known)

@@ -15,6 +15,7 @@ import segrow
 from segrow.errors import SegrowError, counted
 from segrow.files import check_output, existing
 from segrow.report.tables import as_text, bench_table, inspection_text, review_text, scores_table
+from segrow.team import is_follower
 
 if TYPE_CHECKING:
     from segrow.api import Model
@@ -57,7 +58,9 @@ BatchSize = Annotated[int | None, Option(help="New images in an update.")]
 Crop = Annotated[int | None, Option(help="The side of the training crops, in pixels.")]
 Seed = Annotated[int | None, Option(help="Fixes every random choice.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
-Devices = Annotated[int | None, Option(help="How many devices to train on. Only 1 is supported.")]
+Devices = Annotated[
+    int | None, Option(help="How many processes share the training, each with a card.")
+]
 Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 
@@ -245,9 +248,13 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that it tidies up.
+    if is_follower():  # The first process prints the results.
+        sys.stdout = io.StringIO()
     try:
         app(prog_name="segrow")
     except (SegrowError, OSError) as error:
+        if is_follower() and isinstance(error, SegrowError):
+            return  # The first process has met it too, and reports it.
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
 

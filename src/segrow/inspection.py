@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from segrow.data.census import Entry, survey
+from segrow.data.census import survey
 from segrow.data.dataset import Dataset
+from segrow.data.entries import Entry
 from segrow.data.readers import recognise
 from segrow.errors import SegrowError
 from segrow.files import PathLike, cache_folder, existing, path_key

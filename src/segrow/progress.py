@@ -11,11 +11,16 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from segrow.team import is_follower
+
 SECONDS_BETWEEN_LINES = 15
 CORES = os.cpu_count() or 1
 
 log = logging.getLogger("segrow")
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+log.addFilter(lambda _: not is_follower())
+console = Console(
+    stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=is_follower()
+)
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from segrow.errors import SegrowError
 from segrow.files import check_output, is_writable, path_key
+from segrow.team import team
 
 CHECKPOINT_SUFFIX = ".checkpoint"
 
@@ -31,6 +32,12 @@ def claimed(out: Path, *, overwrite: bool, ours: bool = False) -> Iterator[Works
 
     They lie in a hidden folder beside `out`, so that `out` appears only when it is whole.
     """
+    with ExitStack() as held:
+        yield team().lead(lambda: held.enter_context(_locked(out, overwrite, ours)))
+
+
+@contextmanager
+def _locked(out: Path, overwrite: bool, ours: bool) -> Iterator[Workspace]:
     check_output(out, overwrite=overwrite, ours=ours)
     target = out.resolve()
     home = target.parent if is_writable(target.parent) else target

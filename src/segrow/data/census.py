@@ -2,50 +2,55 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from segrow.data.dataset import Dataset
+from segrow.data.entries import Entry, KeptEntries
 from segrow.data.sample import IGNORE
 from segrow.errors import MOST_LISTED, SegrowError, listed
 from segrow.progress import log, read_ahead, track
+from segrow.team import team
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    size: tuple[int, int]
-    pixels: Mapping[str, int]
-    """For each class that shows."""
-    segments: Mapping[str, int]
-    ignored: int
-    digest: str
-    """Changes when the image or its labels do."""
+def take_census(
+    data: Dataset, *others: Dataset, classes: Sequence[str] | None = None
+) -> list[Entry]:
+    """Each sample's entry, as if only `classes` were labelled.
 
-    @property
-    def classes(self) -> frozenset[str]:
-        return frozenset(self.pixels)
-
-    @property
-    def unlabelled(self) -> int:
-        return self.size[0] * self.size[1] - self.ignored - sum(self.pixels.values())
-
-
-def take_census(data: Dataset, *others: Dataset) -> list[Entry]:
-    """Read every sample once. Raises one error for all problems, those of `others` too."""
-    found, problems = survey(data), list[str]()
+    Raises one error for all problems, those of `others` too.
+    """
+    wanted = data.classes if classes is None else classes
+    # The counts of a mask's classes do not depend on each other, so one scan serves every step.
+    found, problems = _recalled(data.only(wanted) if data.has_shapes else data), list[str]()
     for other in others:
-        problems += [*other.problems, *(one for one in survey(other) if isinstance(one, str))]
+        problems += [*other.problems, *(one for one in _recalled(other) if isinstance(one, str))]
     raise_problems(data, [*(result for result in found if isinstance(result, str)), *problems])
     if notes := [note for part in (data, *others) for note in part.notes]:
         log.warning("%s", listed(notes, "\n"))
-    return [result for result in found if isinstance(result, Entry)]
+    shown = frozenset(wanted)
+    return [result.only(shown) for result in found if isinstance(result, Entry)]
 
 
 def survey(data: Dataset, *, objects: bool = False) -> list[Entry | str]:
     """Each sample's entry, or its problem. With `objects`, segments are those of its instances."""
-    results = read_ahead(partial(_inspect, data, objects), range(len(data)))
-    return list(track(results, len(data), "Checking images"))
+
+    def inspect_share(indices: Sequence[int]) -> Iterator[Entry | str]:
+        results = read_ahead(partial(_inspect, data, objects), indices)
+        return track(results, len(indices), "Checking images")
+
+    return team().map(inspect_share, range(len(data)))
+
+
+def _recalled(data: Dataset) -> list[Entry | str]:
+    """`survey`, reading only the samples that have changed since the last one."""
+    kept = KeptEntries(data)
+    known: dict[int, Entry | str] = {**team().lead(kept.current)}
+    unknown = [index for index in range(len(data)) if index not in known]
+    fresh = dict(zip(unknown, survey(data.subset(unknown)), strict=True))
+    team().lead(lambda: kept.add({i: one for i, one in fresh.items() if isinstance(one, Entry)}))
+    known |= fresh
+    return [known[index] for index in range(len(data))]
 
 
 def raise_problems(data: Dataset, more: list[str]) -> None:

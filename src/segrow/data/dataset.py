@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND, find_classes, respell
@@ -23,6 +24,8 @@ class Record:
     """Reads only the given classes, renamed, so that a hidden shape leaves no outline."""
     read_instances: Callable[[Mapping[str, str]], Labels] | None = None
     """The same, with objects told apart, if the format has that."""
+    sources: tuple[Path | str, ...] = ()
+    """All that decides what is read: files, and text for the rest. If empty, that is not known."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Dataset:
     """By their names in the files, the classes that have instances."""
     notes: Sequence[str] = ()
     """What the reader skipped. It does not stop training."""
+    has_shapes: bool = False
+    """Whether labels may lie under others, so that hiding a class changes the rest."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
@@ -85,20 +90,27 @@ class Dataset:
         if task == "semantic":
             return self
         records = [
-            replace(r, read_labels=r.read_instances) for r in self.records if r.read_instances
+            replace(r, read_labels=r.read_instances, sources=r.sources and (*r.sources, task))
+            for r in self.records
+            if r.read_instances
         ]
         if self.records and not records:
             raise SegrowError(f"{self.name} has no instances, which the panoptic task needs.")
         return replace(self, records=records)
 
     def with_instances(
-        self, things: Iterable[str], read: Mapping[str, Callable[[], Labels]]
+        self,
+        things: Iterable[str],
+        read: Callable[..., Labels],
+        files: Mapping[str, Sequence[Path]],
     ) -> "Dataset":
-        """`read` holds, by record id, how to read all of an image's segments."""
-        records = [
-            replace(r, read_instances=partial(read_filtered, read[r.id])) if r.id in read else r
-            for r in self.records
-        ]
+        """`read` gives all of an image's segments from the `files` under its record's id."""
+
+        def extended(record: Record, own: Sequence[Path]) -> Record:
+            instances = partial(read_filtered, partial(read, *own))
+            return replace(record, read_instances=instances, sources=(*record.sources, *own))
+
+        records = [extended(r, files[r.id]) if r.id in files else r for r in self.records]
         return replace(self, records=records, things=frozenset(things))
 
     def subset(self, indices: Iterable[int]) -> "Dataset":

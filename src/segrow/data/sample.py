@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from segrow.data.images import Pixels, Source, read_image
 from segrow.data.names import BACKGROUND, respell
+from segrow.data.runs import count_runs, look_up, runs_of
 from segrow.errors import SegrowError, listed
 
 Task = Literal["semantic", "panoptic"]
@@ -40,7 +41,8 @@ class Labels:
         cls, mask: NDArray[Any], meanings: Mapping[int, str | None], source: object
     ) -> Self:
         """One segment a class. `meanings` gives each mask value's class, or None for IGNORE."""
-        values = values_in(mask)
+        lengths, along = runs_of(mask)
+        values = [int(value) for value in np.unique(along)]
         if strays := [str(value) for value in values if value not in meanings]:
             raise SegrowError(f"{source} holds values that no class has: {listed(strays)}.")
         classes = frozenset(name for name in meanings.values() if name and name != BACKGROUND)
@@ -48,7 +50,8 @@ class Labels:
         codes = {None: IGNORE, BACKGROUND: UNLABELLED} | {n: i for i, n in enumerate(shown)}
         table = np.zeros(values[-1] + 1, np.int16)
         table[values] = [codes[meanings[value]] for value in values]
-        return cls(table.take(mask), tuple(Segment(name) for name in shown), classes)
+        ids = table.take(along).repeat(lengths).reshape(mask.shape)
+        return cls(ids, tuple(Segment(name) for name in shown), classes)
 
     @classmethod
     def from_segments(
@@ -56,27 +59,34 @@ class Labels:
         mask: NDArray[Any],
         segments: Mapping[int, Segment],
         labelled: Iterable[str],
-        ignored: NDArray[np.bool_],
+        ignored: NDArray[np.bool_] | int,
     ) -> Self:
-        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED."""
+        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED.
+
+        `ignored` marks pixels, or is the mask value that does.
+        """
         if len(segments) > MOST_SEGMENTS:
             raise SegrowError(
                 f"An image has {len(segments)} segments. The limit is {MOST_SEGMENTS}."
             )
         values = np.array([*segments, np.iinfo(np.int64).max])
         order = values.argsort()
-        ids = order.take(np.searchsorted(values[order], mask))
-        ids = np.where(ignored, IGNORE, np.where(values.take(ids) == mask, ids, UNLABELLED))
-        return cls(ids.astype(np.int16), tuple(segments.values()), frozenset(labelled))
+        lengths, along, *marks = runs_of(mask, *([] if isinstance(ignored, int) else [ignored]))
+        ids = order.take(np.searchsorted(values[order], along)).astype(np.int16)
+        ids[values.take(ids) != along] = UNLABELLED
+        ids[marks[0] if marks else along == ignored] = IGNORE
+        painted = ids.repeat(lengths).reshape(mask.shape)
+        return cls(painted, tuple(segments.values()), frozenset(labelled))
 
     def paint(self, values: Iterable[int], *, unlabelled: int, ignore: int) -> NDArray[np.int16]:
         """A map that holds, for each pixel, the value given to its segment."""
         # The negative ids index the table from its end.
-        return np.array([*values, ignore, unlabelled], np.int16).take(self.ids)
+        return look_up(np.array([*values, ignore, unlabelled], np.int16), self.ids)
 
     def segment_areas(self) -> list[int]:
         """Pixels a segment."""
-        counts = np.bincount(self.ids.ravel() - IGNORE, minlength=len(self.segments) - IGNORE)
+        lengths, ids = runs_of(self.ids)
+        counts = count_runs(ids - IGNORE, lengths, len(self.segments) - IGNORE)
         return [int(count) for count in counts[-IGNORE:]]
 
     def areas(self) -> dict[str, int]:
@@ -89,7 +99,7 @@ class Labels:
 
     def mask_of(self, classes: Collection[str]) -> NDArray[np.bool_]:
         chosen = [segment.name in classes for segment in self.segments]
-        return np.array([*chosen, False, False]).take(self.ids)
+        return look_up(np.array([*chosen, False, False]), self.ids)
 
     def joined(self, things: Collection[str]) -> "Labels":
         """One segment for each class outside `things`, and none that has no pixel."""
@@ -111,11 +121,14 @@ class Labels:
     def relabel(self, names: Mapping[str, str]) -> "Labels":
         """Keep only the classes in `names`, renamed. The others become UNLABELLED, traceless."""
         kept = [index for index, segment in enumerate(self.segments) if segment.name in names]
-        positions = np.full(len(self.segments), UNLABELLED)
-        positions[kept] = range(len(kept))
+        ids, segments = self.ids, [self.segments[index] for index in kept]
+        if len(kept) < len(self.segments):
+            positions = np.full(len(self.segments), UNLABELLED)
+            positions[kept] = range(len(kept))
+            ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
         return Labels(
-            self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE),
-            tuple(replace(self.segments[i], name=names[self.segments[i].name]) for i in kept),
+            ids,
+            tuple(Segment(names[segment.name], segment.crowd) for segment in segments),
             frozenset(names[name] for name in self.labelled if name in names),
         )
 
@@ -198,6 +211,4 @@ def _whole_numbers(mask: Any, id: str) -> NDArray[np.int64]:
 
 def values_in(mask: NDArray[Any]) -> list[int]:
     """The distinct values, in order."""
-    if mask.dtype == np.uint8:  # Counting is far quicker than the sort in `unique`.
-        return [int(value) for value in np.flatnonzero(np.bincount(mask.ravel()))]
-    return [int(value) for value in np.unique(mask)]
+    return [int(value) for value in np.unique(runs_of(mask)[1])]

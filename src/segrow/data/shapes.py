@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -78,10 +79,14 @@ class Drawing:
 
 
 def drawn_record(
-    id: str, origin: object, read_image: Callable[[], Pixels], read: Callable[[], Drawing]
+    id: str,
+    origin: object,
+    read_image: Callable[[], Pixels],
+    read: Callable[[], Drawing],
+    *sources: Path | str,
 ) -> Record:
     labels = partial(_paint, read)
-    return Record(id, str(origin), read_image, labels, labels)
+    return Record(id, str(origin), read_image, labels, labels, sources)
 
 
 def drawn_dataset(
@@ -99,7 +104,10 @@ def drawn_dataset(
     for record in records:  # a.jpg and a.png are two images here, since shapes name their file.
         id = record.id if record.id not in seen else f"{record.id}~{len(seen)}"
         seen[id] = replace(record, id=id)
-    return Dataset(str(name), [*seen.values()], names, True, problems, frozenset(names), notes)
+    things = frozenset(names)
+    return Dataset(
+        str(name), [*seen.values()], names, True, problems, things, notes, has_shapes=True
+    )
 
 
 def _paint(read: Callable[[], Drawing], names: Mapping[str, str]) -> Labels:

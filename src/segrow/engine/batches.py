@@ -1,10 +1,10 @@
 """Batches as a pure function of the seed, the step and the iteration."""
 
 import math
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Protocol
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -14,18 +14,13 @@ from segrow.data.transforms import Augmentation, mirror, resize_ids
 from segrow.engine.config import TrainingSettings
 from segrow.methods.component import PER_PIXEL, Batch, Component, Step
 from segrow.progress import read_ahead, track
+from segrow.team import team
 
 ORDER, AUGMENTATION, COMPANION, LOSSES, POOL = range(1, 6)
 """Separate random streams, so that every method sees the same crops of the same images."""
 
 
-class BatchSource(Protocol):
-    def prepare(self) -> None: ...
-    def __call__(self, iteration: int) -> Batch: ...
-    def epoch(self) -> Iterator[Batch]: ...
-
-
-class Batches:
+class BatchSource(ABC):
     def __init__(
         self,
         step: Step,
@@ -33,40 +28,64 @@ class Batches:
         components: Sequence[Component],
         settings: TrainingSettings,
     ) -> None:
-        self._step, self._samples, self._settings = step, samples, settings
+        self._step, self._samples, self._settings, self._team = step, samples, settings, team()
         self._sources = [component for component in components if component.companion_weight()]
-        self._rows = step.student.rows
-        self._epoch_order = lru_cache(2)(
-            lambda epoch: step.rng(ORDER, epoch).permutation(len(samples))
-        )
+        self._weights = (1, *(source.companion_weight() for source in self._sources))
 
-    def prepare(self) -> None:
-        """Crops need nothing ahead of time."""
+    def prepare(self) -> None:  # noqa: B027
+        """Do what would otherwise hold up the first iteration."""
 
+    @abstractmethod
     def __call__(self, iteration: int) -> Batch:
+        """This process's share of the iteration's batch."""
+
+    @abstractmethod
+    def epoch(self) -> Iterator[Batch]:
+        """All of the data once, on the student's device."""
+
+    def _rng(self, stream: int, iteration: int) -> np.random.Generator:
+        """Each process has its own."""
+        return self._step.rng(stream, iteration * self._team.size + self._team.rank)
+
+
+class Batches(BatchSource):
+    def __call__(self, iteration: int) -> Batch:
+        return self._batch(self._team.share(self._draws(iteration)), self._rng(LOSSES, iteration))
+
+    def epoch(self) -> Iterator[Batch]:
+        def whole(iteration: int) -> Batch:
+            return self._batch(self._draws(iteration), self._step.rng(LOSSES, iteration))
+
+        count = math.ceil(len(self._samples) / self._settings.batch_size)
+        for batch in track(read_ahead(whole, range(count), 1), count, "Passing over the images"):
+            yield batch.to(self._step.student.device)
+
+    @cached_property
+    def _epoch_order(self) -> Callable[[int], np.ndarray]:
+        step, count = self._step, len(self._samples)
+        return lru_cache(2)(lambda epoch: step.rng(ORDER, epoch).permutation(count))
+
+    def _draws(self, iteration: int) -> range:
         size = self._settings.batch_size
-        views = [self._views(draw) for draw in range(iteration * size, (iteration + 1) * size)]
+        return range(iteration * size, (iteration + 1) * size)
+
+    def _batch(self, draws: Sequence[int], rng: np.random.Generator) -> Batch:
+        views, row_of = [self._views(draw) for draw in draws], self._step.student.rows
         crops = [crop for part in zip(*views, strict=True) for crop in part]
         targets = [self._targets(crop.labels) for crop in crops]
         rows = np.zeros((len(crops), max(len(labels.segments) for labels in targets)), np.int64)
         for own, labels in zip(rows, targets, strict=True):
-            own[: len(labels.segments)] = [self._rows[segment.name] for segment in labels.segments]
+            own[: len(labels.segments)] = [row_of[segment.name] for segment in labels.segments]
         return Batch(
             torch.from_numpy(np.stack([crop.image for crop in crops])).permute(0, 3, 1, 2),
             torch.from_numpy(np.stack([labels.ids for labels in targets], dtype=np.int64)),
             torch.from_numpy(rows),
-            torch.tensor([[name in labels.labelled for name in self._rows] for labels in targets]),
-            (1, *(source.companion_weight() for source in self._sources)),
+            torch.tensor([[name in labels.labelled for name in row_of] for labels in targets]),
+            self._weights,
             self._settings.balance,
             self._settings.class_weight,
-            int(self._step.rng(LOSSES, iteration).integers(2**62)),
+            int(rng.integers(2**62)),
         )
-
-    def epoch(self) -> Iterator[Batch]:
-        """Every sample once, on the student's device."""
-        count = math.ceil(len(self._samples) / self._settings.batch_size)
-        for batch in track(read_ahead(self, range(count), 1), count, "Passing over the images"):
-            yield batch.to(self._step.student.device)
 
     def _views(self, draw: int) -> list[Sample]:
         """The crop of one drawn sample, then those of its companions."""

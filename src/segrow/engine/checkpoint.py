@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import safetensors.torch
 import torch
@@ -17,6 +18,7 @@ from segrow.errors import SegrowError
 from segrow.files import write_whole
 from segrow.methods.component import Component
 from segrow.progress import log
+from segrow.team import team
 from segrow.workspace import Workspace
 
 FEWEST_SECONDS_BETWEEN = 5
@@ -55,22 +57,12 @@ class Checkpoint:
         """`fingerprint` is a digest of the step's data and settings, which must not change."""
         self._file, self._fingerprint = workspace.checkpoint_file(name), fingerprint
         self._due = 0.0
-        if self._notes().get("fingerprint", fingerprint) != fingerprint:
-            if not workspace.overwrite:
-                raise SegrowError(
-                    f"An interrupted run for {workspace.out} had other data or settings. "
-                    "Repeat its command to resume it, or pass --overwrite to start again."
-                )
-            self.discard()
+        team().lead(partial(self._check, workspace))
 
     def restore(self, progress: Progress) -> int:
         """Returns how many iterations are done."""
-        self._due, notes = time.monotonic() + FEWEST_SECONDS_BETWEEN, self._notes()
-        if not self._file.exists():
-            return 0
-        tensors = safetensors.torch.load(self._file.read_bytes()) if notes else {}
-        if notes.get("digest") != tensor_digest(tensors):
-            log.warning("The checkpoint is damaged, so this step starts again.")
+        self._due = time.monotonic() + FEWEST_SECONDS_BETWEEN
+        if not (tensors := team().lead(self._read)):
             return 0
         done = int(tensors.pop("done"))
         progress.load(tensors)
@@ -81,6 +73,8 @@ class Checkpoint:
         return time.monotonic() >= self._due
 
     def save(self, progress: Progress, done: int) -> None:
+        if team().rank:
+            return
         started = time.monotonic()
         tensors = storable(progress.tensors())
         # The last good checkpoint must outlive a run that diverges.
@@ -93,6 +87,25 @@ class Checkpoint:
 
     def discard(self) -> None:
         self._file.unlink(missing_ok=True)
+
+    def _check(self, workspace: Workspace) -> None:
+        if self._notes().get("fingerprint", self._fingerprint) != self._fingerprint:
+            if not workspace.overwrite:
+                raise SegrowError(
+                    f"An interrupted run for {workspace.out} had other data or settings. "
+                    "Repeat its command to resume it, or pass --overwrite to start again."
+                )
+            self.discard()
+
+    def _read(self) -> dict[str, Tensor]:
+        if not self._file.exists():
+            return {}
+        notes = self._notes()
+        tensors = safetensors.torch.load(self._file.read_bytes()) if notes else {}
+        if notes.get("digest") != tensor_digest(tensors):
+            log.warning("The checkpoint is damaged, so this step starts again.")
+            return {}
+        return tensors
 
     def _notes(self) -> dict[str, str]:
         try:

@@ -16,6 +16,7 @@ from segrow.models import Architecture, default_architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
 from segrow.settings import Settings, Tree, merge, validate
+from segrow.team import team
 
 LARGEST_AUTOMATIC_CROP = 256
 STAGES = ("first", "later")
@@ -63,7 +64,12 @@ class TrainingSettings(Settings):
     """Shares of the iterations at which the rate falls tenfold. With none, the schedule is poly."""
     freeze_batch_norm: bool = False
     device: str = "auto"
-    devices: Literal[1] = 1
+    devices: int | None = Field(None, ge=1, le=64)
+    """Processes on this host, which share each batch. By default one, or what torchrun started."""
+    recompute: bool = False
+    """Save memory by computing a Mask2Former's backbone and encoder again for the gradient."""
+    compile: bool = False
+    """Train the network through `torch.compile`."""
     precision: Precision = "auto"
 
     @field_validator("scales")
@@ -116,12 +122,17 @@ class StepConfig:
             find_classes(section.named_classes(), known, f"the {name} settings")
 
     def sized_for(self, sizes: Sequence[tuple[int, int]]) -> "StepConfig":
-        """Settle the iterations and the crop for images of these (height, width)."""
+        """Settle the iterations and the crop for images of these (height, width).
+
+        The batch grows until the processes can share it evenly.
+        """
         training = self.training
-        iterations = math.ceil(training.epochs * len(sizes) / training.batch_size)
+        batch_size = math.ceil(training.batch_size / team().size) * team().size
+        iterations = math.ceil(training.epochs * len(sizes) / batch_size)
         usual_side = median_low(min(size) for size in sizes)
         side = min(usual_side, self.network.short_side or usual_side, LARGEST_AUTOMATIC_CROP)
         return self.with_training(
+            batch_size=batch_size,
             iterations=training.iterations or max(iterations, training.fewest_iterations),
             crop=training.crop or max(64, side // 32 * 32),
         )

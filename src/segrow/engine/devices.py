@@ -1,15 +1,11 @@
 """Choosing and preparing the device."""
 
-import ctypes
-import platform
-from functools import cache
+import os
 
 import torch
 
+from segrow.engine.allocator import keep_freed_memory
 from segrow.errors import SegrowError
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-GIBIBYTE = 2**30
 
 
 def find_device(name: str = "auto") -> torch.device:
@@ -20,14 +16,5 @@ def find_device(name: str = "auto") -> torch.device:
         name = "cuda" if cards else "cpu"
     if name not in known:
         raise SegrowError(f"There is no device '{name}' here. Choose from: {', '.join(known)}.")
-    _keep_freed_memory()
-    return torch.device("cuda:0" if name == "cuda" else name)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Stop glibc returning each large tensor to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, GIBIBYTE)
-        libc.mallopt(M_TRIM_THRESHOLD, GIBIBYTE)
+    keep_freed_memory()
+    return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)

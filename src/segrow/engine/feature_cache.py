@@ -18,6 +18,7 @@ from segrow.models.frozen import recalling
 
 DEFAULT_GIGABYTES = 10
 KEPT_WHEN_FULL = 0.8
+RECENT = 8
 
 
 class FeatureCache:
@@ -26,8 +27,16 @@ class FeatureCache:
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self._folder, self._most_bytes = folder, most_bytes
         self._bytes: int | None = None
+        self._recent: dict[str, Tensor] = {}
 
     def __call__(self, key: str, compute: Callable[[], Tensor]) -> Tensor:
+        """The last few stay in memory, since a student asks for what its teacher just did."""
+        if key not in self._recent:
+            self._recent = dict([*self._recent.items()][-RECENT:])
+            self._recent[key] = self._fetch(key, compute)
+        return self._recent[key]
+
+    def _fetch(self, key: str, compute: Callable[[], Tensor]) -> Tensor:
         path = self._folder / f"{key}.safetensors"
         with suppress(OSError, SafetensorError, KeyError):
             stored = safetensors.torch.load_file(path)

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segrow.data.census import Entry, take_census
+from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
+from segrow.data.entries import Entry
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
 from segrow.engine.review import moves_in_memory, moves_on_images
-from segrow.engine.scoring import check_shared_classes, score_model
+from segrow.engine.scoring import score_model
 from segrow.engine.state import ModelState, Review
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
 from segrow.files import digest
+from segrow.metrics.splits import check_shared_classes
 from segrow.progress import log
 from segrow.workspace import Workspace
 
@@ -49,7 +51,7 @@ class Lesson:
             wanted.remove(BACKGROUND)
             data = data.with_background()
 
-        census = take_census(data.only(wanted), *others)
+        census = take_census(data, *others, classes=wanted)
         shown = frozenset[str]().union(*(entry.classes for entry in census))
         classes = [name for name in wanted if name in shown]
         if absent := [name for name in wanted if name not in shown]:

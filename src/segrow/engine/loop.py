@@ -1,26 +1,26 @@
 """The one training loop. Nothing else calls backward or the optimiser."""
 
 import math
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import nn
 
 from segrow.engine.batches import BatchSource
 from segrow.engine.checkpoint import Checkpoint, Progress, deferred_signals
-from segrow.engine.config import StepConfig, TrainingSettings
+from segrow.engine.config import StepConfig
+from segrow.engine.launch import fabric_for
+from segrow.engine.optimizer import make_optimizer, rate_factor
 from segrow.errors import SegrowError
 from segrow.methods.component import Batch, Component, Forward, Step
 from segrow.models.network import Network
 from segrow.progress import CORES, read_ahead, track
+from segrow.team import is_follower, team
 
-POLY_POWER = 0.9
-MOMENTUM = 0.9
 MOST_LOADING_THREADS = 8
 ITERATIONS_BETWEEN_CHECKS = 10
 
@@ -35,15 +35,11 @@ def fit(
     """Train `step.student` in place."""
     settings, network, device = config.training, step.student.network, step.student.device
     assert settings.iterations
-    fabric = Fabric(
-        accelerator=device.type,
-        devices=[device.index] if device.type == "cuda" else 1,
-        plugins=[LightningEnvironment()],
-    )
-    optimizer = _optimizer(network, settings)
+    fabric, optimizer = fabric_for(device), make_optimizer(network, settings)
     full_rates = [group["lr"] for group in optimizer.param_groups]
-    student, fabric_optimizer = fabric.setup(network, optimizer)
-    student.train()
+    watched, fabric_optimizer = fabric.setup(_Watched(network), optimizer)
+    student = torch.compile(network) if settings.compile else network
+    network.train().recomputes = settings.recompute
     if settings.freeze_batch_norm:
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
@@ -54,9 +50,9 @@ def fit(
         with step.student.arithmetic():
             for component in components:
                 batch = component.edit_batch(batch, forward)
-            loss = config.method.objective(step, batch, forward)
-            for component in components:
-                loss = sum(component.losses(batch, forward).values(), loss)
+            loss: torch.Tensor = watched(
+                partial(total_loss, step, config, components, batch, forward)
+            )
         fabric.backward(loss)
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm, foreach=True)
@@ -73,52 +69,57 @@ def fit(
     start = checkpoint.restore(progress) if checkpoint else 0
     # On a CPU, loading threads would only take cores from the network.
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
-    batches = read_ahead(source, range(start, total), threads)
+    batches = read_ahead(partial(_load, source, device), range(start, total), threads)
     title, shown = f"Step {step.number}, {config.method_name}", dict[str, float]()
     with deferred_signals(enabled=bool(checkpoint)) as stops:
         for done, batch in enumerate(track(batches, total, title, shown, start), start + 1):
-            loss = update(replace(batch.to(device), progress=(done - 1) / total), done - 1)
+            loss = update(replace(batch, progress=(done - 1) / total), done - 1)
+            stopping = bool(stops) and team().size == 1
             # Reading the loss makes a GPU wait, so it is not read every time.
             if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == total:
-                shown["loss"] = _finite(loss.item(), done)
-            stopping = bool(stops)
+                losses, signalled = zip(*team().exchange((loss.item(), bool(stops))), strict=True)
+                shown["loss"], stopping = _finite(sum(losses) / len(losses), done), any(signalled)
             if checkpoint and (stopping or done == total or checkpoint.is_due()):
                 checkpoint.save(progress, done)
             if stopping:
+                stops.append(signal.SIGINT)  # For a process that only heard of it.
                 break
     network.eval()
+    # Each process has kept batch-norm statistics of its own.
+    statistics = team().lead(lambda: [buffer.cpu() for buffer in network.buffers()])
+    for buffer, leaders in zip(network.buffers(), statistics, strict=True):
+        buffer.copy_(leaders)
 
 
-def rate_factor(settings: TrainingSettings, iteration: int) -> float:
-    """A linear warm-up, times tenfold drops or else the poly schedule."""
-    assert settings.iterations
-    rise = min(1, (iteration + 1) / max(1, settings.warmup * settings.iterations))
-    done = iteration / settings.iterations
-    if settings.drops:
-        return rise * 0.1 ** sum(done >= drop for drop in settings.drops)
-    return float(rise * (1 - done) ** POLY_POWER)
+class _Watched(nn.Module):
+    """DDP learns from a forward pass which gradients to wait for. Components run parts of the
+    network by themselves, so the pass that it watches is the whole loss.
+    """
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, compute_loss: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return compute_loss()
 
 
-def _optimizer(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer:
-    multiples = dict.fromkeys(network.backbone.parameters(), settings.backbone_rate)
-    multiples |= dict.fromkeys(network.class_parameters(), settings.classifier_rate)
-    alike: dict[tuple[float, bool], list[nn.Parameter]] = {}
-    for name, parameter in network.named_parameters():
-        decays = settings.decay_vectors or not (parameter.dim() < 2 or name.endswith("embedding"))
-        if parameter.requires_grad:
-            alike.setdefault((multiples.get(parameter, 1), decays), []).append(parameter)
-    groups: list[dict[str, Any]] = [
-        {
-            "params": parameters,
-            "lr": settings.learning_rate * multiple,
-            "weight_decay": settings.weight_decay * decays,
-        }
-        for (multiple, decays), parameters in alike.items()
-    ]
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(groups, fused=True)
-    nesterov = settings.optimizer == "nesterov"
-    return torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=nesterov, fused=True)
+def total_loss(
+    step: Step, config: StepConfig, components: Sequence[Component], batch: Batch, forward: Forward
+) -> torch.Tensor:
+    loss = config.method.objective(step, batch, forward)
+    for component in components:
+        loss = sum(component.losses(batch, forward).values(), loss)
+    return loss
+
+
+def _load(source: BatchSource, device: torch.device, iteration: int) -> Batch:
+    try:
+        return source(iteration).to(device)
+    except SegrowError as error:
+        if is_follower():  # No other process has read this file.
+            raise OSError(str(error)) from None
+        raise
 
 
 def _run_teacher(step: Step, images: Any) -> Any:

@@ -1,17 +1,16 @@
 """Batches of single patches from all over a step's images, as a pure function of the iteration."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from segrow.data.sample import LazySamples, Sample
-from segrow.engine.batches import COMPANION, LOSSES, ORDER, POOL
-from segrow.engine.config import TrainingSettings
+from segrow.engine.batches import COMPANION, LOSSES, ORDER, POOL, BatchSource
 from segrow.engine.patch_pool import PatchPool
 from segrow.errors import SegrowError
-from segrow.methods.component import Batch, Component, Step
+from segrow.methods.component import Batch, Component
 from segrow.models.dino.network import REACH, WINDOW, Dino, Patches
 
 PATCHES_AN_IMAGE = 128
@@ -21,45 +20,37 @@ DROPOUT_PATTERNS = 32
 """In a batch. Drawing one for every patch would take as long as the update."""
 
 
-class PatchBatches:
+class PatchBatches(BatchSource):
     """Features are costly, so each image has one view, and one companion from each component."""
 
-    def __init__(
-        self,
-        step: Step,
-        samples: Sequence[Sample],
-        components: Sequence[Component],
-        settings: TrainingSettings,
-    ) -> None:
-        assert isinstance(step.student.network, Dino)
-        self._step, self._samples, self._settings = step, samples, settings
-        self._sources = [component for component in components if component.companion_weight()]
-        side = step.student.network.patch + 2 * REACH
-        places = torch.arange(3 * side**2).view(3, side, side)
-        windows = places.unfold(1, WINDOW, 1).unfold(2, WINDOW, 1).permute(1, 2, 0, 3, 4)
-        self._windows = windows.flatten(2).flatten(0, 1).numpy()
-        self._size = settings.batch_size * PATCHES_AN_IMAGE
-
     def prepare(self) -> None:
-        """Extract the features now, and not in the first iteration."""
         self._totals = [pool.weights(self._settings.oversampling).cumsum() for pool in self._pools]
 
     def __call__(self, iteration: int) -> Batch:
-        rng = self._step.rng(ORDER, iteration)
+        rng = self._rng(ORDER, iteration)
+        size = self._settings.batch_size // self._team.size * PATCHES_AN_IMAGE
         parts = [
-            pool.read(totals.searchsorted(rng.random(self._size) * totals[-1]))
+            pool.read(totals.searchsorted(rng.random(size) * totals[-1]))
             for pool, totals in zip(self._pools, self._totals, strict=True)
         ]
         records = np.concatenate(parts) if self._sources else parts[0]
-        return self._batch(records, self._step.rng(LOSSES, iteration), self._settings.dropout)
+        return self._batch(records, self._rng(LOSSES, iteration), self._settings.dropout)
 
     def epoch(self) -> Iterator[Batch]:
-        """Every patch once, in random order, on the student's device."""
         rng, pool = self._step.rng(POOL, 0, 0), self._pools[0]
-        order = rng.permutation(len(pool))
-        for start in range(0, len(order), self._size):
-            records = pool.read(order[start : start + self._size])
+        order, size = rng.permutation(len(pool)), self._settings.batch_size * PATCHES_AN_IMAGE
+        for start in range(0, len(order), size):
+            records = pool.read(order[start : start + size])
             yield self._batch(records, rng).to(self._step.student.device)
+
+    @cached_property
+    def _windows(self) -> np.ndarray:
+        """For each pixel of a patch, where its window's values lie in the patch's photo."""
+        assert isinstance(self._step.student.network, Dino)
+        side = self._step.student.network.patch + 2 * REACH
+        places = torch.arange(3 * side**2).view(3, side, side)
+        windows = places.unfold(1, WINDOW, 1).unfold(2, WINDOW, 1).permute(1, 2, 0, 3, 4)
+        return windows.flatten(2).flatten(0, 1).numpy()
 
     @cached_property
     def _pools(self) -> list[PatchPool]:
@@ -99,7 +90,7 @@ class PatchBatches:
             torch.from_numpy(records["rows"].take(places, axis=1)).long()[:, None] - 1,
             torch.arange(1, labelled.shape[1]).expand(len(records), -1),
             labelled,
-            (1, *(source.companion_weight() for source in self._sources)),
+            self._weights,
             self._settings.balance,
             seed=int(rng.integers(2**62)),
         )

@@ -32,6 +32,7 @@ from segrow.models.frozen import FrozenBackbone
 from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.settings import validate
+from segrow.team import team
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
@@ -129,6 +130,10 @@ class ModelState:
 
 
 def save_state(state: ModelState, out: Path) -> None:
+    team().lead(lambda: _write_folder(state, out))
+
+
+def _write_folder(state: ModelState, out: Path) -> None:
     segmenter = state.segmenter
     files = {
         WEIGHTS: _serialise(segmenter.network.state_dict()),

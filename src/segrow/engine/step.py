@@ -8,6 +8,7 @@ from dataclasses import replace
 from segrow.data.dataset import Dataset
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
+from segrow.engine.allocator import return_freed_memory
 from segrow.engine.batches import Batches
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
@@ -76,6 +77,7 @@ def run_step(
         component.end_step(step, samples)
         if kept := component.memory():
             memory[component.name] = kept
+    return_freed_memory()
 
     record = StepRecord(
         method=config.method_name,
@@ -105,7 +107,9 @@ def _untrained(
 
 
 def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
-    network = copy.deepcopy(segmenter.network).to(find_device(config.training.device))
+    network, device = segmenter.network, find_device(config.training.device)
+    if segmenter.device != device:
+        network = copy.deepcopy(network).to(device)
     return replace(segmenter, network=network.eval(), precision=config.training.precision)
 
 

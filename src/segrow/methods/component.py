@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from segrow.data.sample import IGNORE, Sample
 from segrow.errors import SegrowError
 from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
+from segrow.models.transfer import send
 from segrow.settings import Settings
 
 IGNORED_ROW = -1
@@ -41,7 +43,7 @@ class Step:
     """The frozen model of the step before."""
     seed: int
     epoch: Callable[[], Iterator["Batch"]] = lambda: iter(())
-    """One pass over `samples` in augmented batches, for statistics."""
+    """One pass over `samples` in augmented batches, for statistics. Each process sees all."""
     sections: Mapping[str, Any] = field(default_factory=dict)
     """The settings of the method's components, by their names."""
 
@@ -73,16 +75,16 @@ class Batch:
 
     def pixel_rows(self) -> Tensor:
         """(B, h, w): each pixel's row, 0 if unlabelled, or IGNORED_ROW."""
-        special = self.rows.new_tensor([IGNORED_ROW, 0]).expand(len(self.rows), -1)
-        table = torch.cat([special, self.rows], dim=1)
+        table = functional.pad(functional.pad(self.rows, (1, 0)), (1, 0), value=IGNORED_ROW)
         return table.gather(1, self.ids.flatten(1) - IGNORE).view_as(self.ids)
 
     def generator(self, purpose: int) -> torch.Generator:
         return torch.Generator(self.ids.device).manual_seed(self.seed + purpose)
 
     def to(self, device: torch.device) -> "Batch":
-        parts = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Patches)}
-        moved: Any = {name: part.to(device) for name, part in parts.items()}
+        moved: Any = {k: send(v, device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        if isinstance(self.images, Patches):
+            moved["images"] = self.images.to(device)
         return replace(self, **moved)
 
 
@@ -153,7 +155,7 @@ class Component:
         return {}
 
     def after_update(self, batch: Batch, forward: Forward) -> None:
-        """Take note of the batch that was just trained on."""
+        """Take note of the batch just trained on. `team().exchange` joins the processes' notes."""
 
     def state(self) -> dict[str, Tensor]:
         """For a checkpoint: all that `after_update` has changed."""

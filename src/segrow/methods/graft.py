@@ -12,6 +12,7 @@ from segrow.errors import SegrowError, listed
 from segrow.methods.component import IGNORED_ROW, PATCH, Batch, Component, Forward, Step
 from segrow.methods.feature_memory import FeatureMemory, places_in_class
 from segrow.models.dino.network import Dino, Patches
+from segrow.models.transfer import send
 from segrow.settings import Settings
 
 DEFAULT_KILOBYTES = (48.0, 3900.0)
@@ -82,7 +83,7 @@ class Graft(Component):
         _, windows, places, _ = batch.images
         rng = np.random.default_rng(batch.seed)
         drawn = rng.choice(len(self._weights), len(windows), p=self._weights / total)
-        features = self.store.features(torch.from_numpy(drawn)).to(windows.device)
+        features = send(self.store.features(torch.from_numpy(drawn)), windows.device)
         # No pixels are stored. Borrowed ones serve, since the old model is asked about them too.
         patches = Patches(features, windows[:, :PIXELS_REPLAYED], places[:PIXELS_REPLAYED])
         ours, theirs = self._student.network(patches).logits, self._teacher.run(patches).logits
@@ -140,8 +141,9 @@ def replay_loss(student: Tensor, teacher: Tensor, doubt: float) -> Tensor:
     """
     old = teacher.shape[1]
     kept = -(teacher.softmax(dim=1) * student[:, :old].log_softmax(dim=1)).sum(dim=1)
-    odds = student.new_tensor([1] * old + [doubt] * (student.shape[1] - old)).log()[:, None, None]
-    return (kept + student.logsumexp(dim=1) - (student + odds).logsumexp(dim=1)).mean()
+    odds = student.new_full((student.shape[1], 1, 1), doubt)
+    odds[:old] = 1
+    return (kept + student.logsumexp(dim=1) - (student + odds.log()).logsumexp(dim=1)).mean()
 
 
 def _first_rows(step: Step, batch: Batch) -> Tensor:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
 from segrow.methods.component import Batch, Component, Forward, Step
+from segrow.models.transfer import send
 from segrow.settings import Settings
 
 
@@ -34,8 +36,9 @@ def unbiased_distillation(student: Tensor, teacher: Tensor, old_rows: Sequence[i
     more, so that the teacher does not hold back what the step teaches.
     """
     rest = [row for row in range(student.shape[1]) if row not in old_rows]
+    old, others = (send(np.array(rows, int), student.device) for rows in (old_rows, rest))
     log_p = student.contiguous().log_softmax(dim=1)
-    q = teacher.contiguous().softmax(dim=1)[:, old_rows]
-    agreement = (q * log_p[:, old_rows]).sum(dim=1)
-    agreement += (1 - q.sum(dim=1)) * log_p[:, rest].logsumexp(dim=1)
+    q = teacher.contiguous().softmax(dim=1).index_select(1, old)
+    agreement = (q * log_p.index_select(1, old)).sum(dim=1)
+    agreement += (1 - q.sum(dim=1)) * log_p.index_select(1, others).logsumexp(dim=1)
     return -agreement.mean() / (len(old_rows) + 1)

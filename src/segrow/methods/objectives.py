@@ -1,6 +1,7 @@
 """The supervised losses."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from segrow.models.mask2former.matcher import Matching, match
 from segrow.models.mask2former.settings import Mask2FormerSettings
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
+from segrow.models.transfer import send
+from segrow.team import team
 
 RAREST_SHARE = 0.002
 
@@ -28,7 +31,7 @@ def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor
     """MiB's: an unlabelled pixel may be any class that the step does not label."""
     log_p = _log_probabilities(batch, forward.student)
     hidden = [row for name, row in step.student.rows.items() if name not in step.classes]
-    unlabelled = log_p[:, hidden].logsumexp(dim=1, keepdim=True)
+    unlabelled = log_p.index_select(1, send(hidden, log_p.device)).logsumexp(dim=1, keepdim=True)
     return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
 
 
@@ -46,7 +49,10 @@ def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
 
 def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """Mask2Former's: class, mask and box losses on the queries that match a segment."""
-    forward.matching = match_queries(step, batch, forward.student)
+    matching = match_queries(step, batch, forward.student)
+    forward.matching = matching._replace(
+        segment_count=fmean(team().exchange(matching.segment_count))
+    )
     losses = supervised_losses(
         forward.student,
         batch.ids,
@@ -94,5 +100,5 @@ def _pixel_weights(rows: Tensor, row_count: int, balance: float) -> Tensor:
     shifted = rows - IGNORED_ROW
     counts = torch.histc(shifted.float(), row_count + 1, min=0, max=row_count + 1)
     weights = (counts / rows.numel()).clamp(min=RAREST_SHARE) ** -balance
-    weights[0] = 0
+    weights[:1] = 0
     return weights.take(shifted)

@@ -1,7 +1,7 @@
 """Hard pseudo-labels (SAF Eq. 2): the teacher names the pixels that a step leaves unlabelled."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,8 @@ from segrow.data.names import BACKGROUND
 from segrow.data.sample import UNLABELLED, Labels, LazySamples, Sample, Segment
 from segrow.methods.component import Component, Step
 from segrow.models.segmenter import Segmenter
-from segrow.progress import track
+from segrow.progress import read_ahead, track
+from segrow.team import team
 
 
 class PseudoLabels(Component):
@@ -27,8 +28,8 @@ def pseudo_labelled(
 
     The teacher sees each whole frame once. Its labels are held compressed.
     """
-    filled = []
-    for sample in track(samples, len(samples), "Pseudo-labelling"):
+
+    def fill(sample: Sample) -> tuple[bytes, tuple[Segment, ...]]:
         labels = sample.labels
         # Where a class was looked for, the labels already say that these pixels are not it.
         candidates = [name for name in teacher.classes if name not in labels.labelled]
@@ -36,7 +37,13 @@ def pseudo_labelled(
         guesses = np.where(best == 0, nothing, best - 1 + len(labels.segments))
         ids = np.where(labels.ids == UNLABELLED, guesses, labels.ids).astype(np.int16)
         segments = (*labels.segments, *map(Segment, candidates))
-        filled.append((zlib.compress(ids.tobytes(), 1), segments))
+        return zlib.compress(ids.tobytes(), 1), segments
+
+    def fill_share(indices: Sequence[int]) -> Iterator[tuple[bytes, tuple[Segment, ...]]]:
+        loaded = read_ahead(samples.__getitem__, indices, 1)
+        return map(fill, track(loaded, len(indices), "Pseudo-labelling"))
+
+    filled = team().map(fill_share, range(len(samples)))
 
     def make(index: int) -> Sample:
         sample, (packed, segments) = samples[index], filled[index]

@@ -16,7 +16,9 @@ from segrow.models.mask2former.criterion import focal_loss
 from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.matcher import Matching
 from segrow.models.mask2former.network import Mask2Former
+from segrow.models.transfer import send
 from segrow.settings import Settings
+from segrow.team import team
 
 DEFAULT_LENGTH = 80
 LEVELS = 127
@@ -48,6 +50,7 @@ class VirtualQueries(Component):
     def begin_step(self, step: Step) -> None:
         assert isinstance(step.student.network, Mask2Former)
         self._decoder, self._device = step.student.network.decoder, step.student.device
+        self.load_state(self.state())
         self._old_rows = [
             row for name, row in step.student.rows.items() if row and name not in step.classes
         ]
@@ -66,36 +69,34 @@ class VirtualQueries(Component):
         queries = torch.stack(
             [self.queues[r][int(rng.integers(len(self.queues[r])))] for r in rows]
         )
-        logits = self._decoder.classify_virtual(queries.to(self._device))
-        loss = focal_loss(logits, torch.tensor(rows, device=self._device))
+        logits = self._decoder.classify_virtual(queries)
+        loss = focal_loss(logits, send(rows, self._device))
         return {"virtual": forward.matching.class_weight * loss / forward.matching.segment_count}
 
     def after_update(self, batch: Batch, forward: Forward) -> None:
-        self.enqueue(forward.student, forward.matching)
+        own, own_rows = _matched(forward.student, forward.matching)
+        for queries, rows in team().exchange((own.cpu() if team().size > 1 else own, own_rows)):
+            self.enqueue(send(queries, self._device), rows)
 
     def state(self) -> dict[str, Tensor]:
         return {str(row): queue for row, queue in self.queues.items()}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.queues = {int(row): queue for row, queue in state.items()}
+        self.queues = {int(row): queue.to(self._device) for row, queue in state.items()}
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         """Step 1 is trained without components, so its queries are collected afterwards."""
         for batch in () if step.teacher else step.epoch():
             output = step.student.run(batch.images)
             with step.student.arithmetic():
-                self.enqueue(output, match_queries(step, batch, output))
+                self.enqueue(*_matched(output, match_queries(step, batch, output)))
             if sum(map(len, self.queues.values())) == self._length * len(step.classes):
                 break
 
-    def enqueue(self, output: QueryOutput, matching: Matching) -> None:
-        """Eq. 8: keep the decoder's input for each query that its last layer matched."""
-        last = matching.layer == len(output.logits) - 1
-        queries = output.queries.detach()[matching.image[last], matching.query[last]].float().cpu()
-        rows = matching.row[last].cpu()
-        for row in rows.unique().tolist():
-            earlier = self.queues.get(row, queries[:0])
-            self.queues[row] = torch.cat([earlier, queries[rows == row]])[-self._length :]
+    def enqueue(self, queries: Tensor, rows: np.ndarray) -> None:
+        for row in np.unique(rows).tolist():
+            own = queries[send(np.flatnonzero(rows == row), queries.device)]
+            self.queues[row] = torch.cat([self.queues.get(row, own[:0]), own])[-self._length :]
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
         self.queues = {row: queue for row, queue in self.queues.items() if row not in rows}
@@ -104,7 +105,7 @@ class VirtualQueries(Component):
         if not self.queues:
             return {}
         queues = dict(sorted(self.queues.items()))
-        queries = torch.cat(list(queues.values()))
+        queries = torch.cat(list(queues.values())).cpu()
         steps = (queries.abs().amax(dim=1, keepdim=True) / LEVELS).clamp(min=1e-4).half()
         codes = (queries / steps).round().clamp(-LEVELS, LEVELS).to(torch.int8)
         return {
@@ -121,6 +122,13 @@ class VirtualQueries(Component):
         rows, sizes = memory["sizes"].T.tolist()
         queues = (queue[-self._length :] for queue in queries.split(sizes))
         self.queues = dict(zip(rows, queues, strict=True))
+
+
+def _matched(output: QueryOutput, matching: Matching) -> tuple[Tensor, np.ndarray]:
+    """Eq. 8: the decoder's input for each query that its last layer matched, and its row."""
+    pairs = matching.on_host[matching.on_host[:, 1] == len(output.logits) - 1]
+    image, _, query, _, _ = send(pairs, output.queries.device).unbind(dim=1)
+    return output.queries.detach()[image, query].float(), pairs[:, -1]
 
 
 def count_pseudo_segments(step: Step) -> np.ndarray:

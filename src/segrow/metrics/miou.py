@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.names import BACKGROUND
+from segrow.data.runs import runs_of
 from segrow.data.sample import Labels
 
 
@@ -32,14 +33,11 @@ class ConfusionMatrix:
 
     def add(self, truth: Labels, prediction: NDArray[Any]) -> None:
         """`prediction` holds positions in the predicted classes. Larger values are unassigned."""
-        rows = truth.paint(
-            [self._index.get(segment.name, self._nothing) for segment in truth.segments],
-            unlabelled=self._unlabelled,
-            ignore=self._nothing,
-        )
-        cells = rows * np.int32(len(self.counts)) + self._columns.take(prediction, mode="clip")
-        found = np.bincount(cells.ravel(), minlength=self.counts.size)
-        self.counts += found.reshape(self.counts.shape)
+        own = [self._index.get(segment.name, self._nothing) for segment in truth.segments]
+        lengths, ids, predicted = runs_of(truth.ids, prediction)
+        rows = np.array([*own, self._nothing, self._unlabelled]).take(ids)
+        cells = rows * len(self.counts) + self._columns.take(predicted, mode="clip")
+        np.add.at(self.counts.reshape(-1), cells, lengths)
 
     def iou(self) -> dict[str, float | None]:
         """Each class's IoU in percent, or None if it is in neither truth nor prediction."""

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from segrow.data.runs import count_runs, runs_of
 from segrow.data.sample import IGNORE, Labels
 from segrow.metrics.scores import Scores, mean
 
 MEASURES = ("pq", "sq", "rq")
+IOU_UNITS = 2**36
 
 
 class PanopticQuality:
@@ -19,7 +21,8 @@ class PanopticQuality:
 
     def __init__(self, classes: Sequence[str]) -> None:
         self._index = {name: index for index, name in enumerate(classes)}
-        self._hits, self._misses, self._false, self._iou = np.zeros((4, len(classes)))
+        self.counts = np.zeros((4, len(classes)), np.int64)
+        """Hits, misses, false segments, and the hits' IoU in whole units, which sum exactly."""
 
     def add(self, truth: Labels, prediction: Labels) -> None:
         true_class, predicted_class = (
@@ -29,8 +32,9 @@ class PanopticQuality:
         crowd = np.array([segment.crowd for segment in truth.segments], bool)
         # IGNORE and UNLABELLED take the first two rows and columns.
         shape = (len(true_class) - IGNORE, len(predicted_class) - IGNORE)
-        cells = (truth.ids.astype(np.int32) - IGNORE) * shape[1] + (prediction.ids - IGNORE)
-        table = np.bincount(cells.ravel(), minlength=shape[0] * shape[1]).reshape(shape)
+        lengths, true_ids, ids = runs_of(truth.ids, prediction.ids)
+        cells = (true_ids.astype(int) - IGNORE) * shape[1] + (ids - IGNORE)
+        table = count_runs(cells, lengths, shape[0] * shape[1]).reshape(shape)
         shared, true_area, area = table[2:, 2:], table[2:].sum(axis=1), table[:, 2:].sum(axis=0)
         on_void = table[0, 2:] + shared[true_class < 0].sum(axis=0)
 
@@ -41,12 +45,13 @@ class PanopticQuality:
         last_crowds = list({true_class[i]: i for i in np.flatnonzero(crowd)}.values())
         excused = 2 * (on_void + (shared * same)[last_crowds].sum(axis=0)) > area
 
+        hits, misses, false, ious = self.counts
         hit_classes = true_class[matched.nonzero()[0]]
-        np.add.at(self._hits, hit_classes, 1)
-        np.add.at(self._iou, hit_classes, iou[matched])
-        np.add.at(self._misses, true_class[(true_class >= 0) & ~crowd & ~matched.any(axis=1)], 1)
+        np.add.at(hits, hit_classes, 1)
+        np.add.at(ious, hit_classes, (iou[matched] * IOU_UNITS).round().astype(np.int64))
+        np.add.at(misses, true_class[(true_class >= 0) & ~crowd & ~matched.any(axis=1)], 1)
         wrong = (predicted_class >= 0) & ~excused & ~matched.any(axis=0)
-        np.add.at(self._false, predicted_class[wrong], 1)
+        np.add.at(false, predicted_class[wrong], 1)
 
     def scores(self, things: Collection[str]) -> Scores:
         classes = {name: self._of(index) for name, index in self._index.items()}
@@ -63,8 +68,8 @@ class PanopticQuality:
         return Scores("pq", {name: of["pq"] for name, of in classes.items()}, details=details)
 
     def _of(self, index: int) -> dict[str, float | None]:
-        hits, iou = float(self._hits[index]), float(self._iou[index])
-        total = hits + float(self._misses[index] + self._false[index]) / 2
+        hits, misses, false, units = self.counts[:, index].tolist()
+        iou, total = units / IOU_UNITS, hits + (misses + false) / 2
         if not total:
             return dict.fromkeys(MEASURES)
         return {"pq": 100 * iou / total, "sq": 100 * iou / max(hits, 1), "rq": 100 * hits / total}

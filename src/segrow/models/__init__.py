@@ -83,7 +83,7 @@ def _mask2former(backbone: str) -> Architecture:
         "clip_norm": 0.01,
         "freeze_batch_norm": True,
         "first": {"learning_rate": 1e-4, "epochs": 60},
-        "later": {"learning_rate": 5e-5, "epochs": 30},
+        "later": {"learning_rate": 5e-5, "epochs": 30, "recompute": True},
     }
     return Architecture(Mask2Former, Mask2FormerSettings, defaults, TASKS)
 
@@ -91,7 +91,7 @@ def _mask2former(backbone: str) -> Architecture:
 def _light_mask2former(backbone: str) -> Architecture:
     network = {
         "backbone": backbone,
-        "queries": 60,
+        "queries": 40,
         "width": 128,
         "mask_width": 32,
         "heads": 4,
@@ -102,27 +102,26 @@ def _light_mask2former(backbone: str) -> Architecture:
         "points": 1024,
         "class_from": "cell",
         "box_prior": True,
-        "threshold": 0.2,
-        "sharpen": False,
+        "threshold": 0.25,
+        "peaks": True,
+        "overlaps": "order",
     }
     defaults = {
         "network": network,
-        "batch_size": 8,
         "weight_decay": 0.05,
         "decay_vectors": False,
         "clip_norm": 1,
-        "old_rows": {"rate": 0.002},
+        "old_rows": {"rate": 2e-4},
         "vq": {"per_image": 10},
         "csl": {"weight": 8},
         "masks": {"threshold": 0.3},
         # At the published class weight, a short schedule leaves duplicates sharing one score.
         "class_weight": 24,
-        "first": {"learning_rate": 1e-3, "classifier_rate": 10, "epochs": 20},
-        "later": {"learning_rate": 1e-5, "classifier_rate": 300, "epochs": 16},
+        "first": {"learning_rate": 1e-3, "classifier_rate": 10, "batch_size": 8, "epochs": 20},
+        "later": {"learning_rate": 2e-6, "classifier_rate": 5000, "batch_size": 4, "epochs": 8},
     }
-    # With nothing else to hold the network, pseudo-labels do best when it hardly moves.
-    slow = {"learning_rate": 2e-6, "classifier_rate": 5000, "old_rows.rate": 2e-4, "batch_size": 4}
-    tuning = {"pseudo": {"later": slow | {"epochs": 8}}}
+    # With nothing to show them the old classes, fast new rows would take over their lookalikes.
+    tuning = {name: {"later": {"classifier_rate": 1500}} for name in ("pseudo", "csl")}
     return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning)
 
 

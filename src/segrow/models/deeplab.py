@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from segrow.models.backbones import Backbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput, pad_to_cells
-from segrow.models.pixel_head import GrowingClassifier, best_of, resize
+from segrow.models.pixel_head import GrowingClassifier, best_of, join_channels, resize
 
 
 class DeepLabSettings(NetworkSettings):
@@ -44,7 +43,7 @@ class AtrousPyramid(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         maps = [branch(features) for branch in self.branches]
         maps.append(self.pooled(features).expand_as(maps[0]))
-        context: Tensor = self.project(_concatenate(maps))
+        context: Tensor = self.project(join_channels(maps))
         return context
 
 
@@ -57,7 +56,9 @@ class Decoder(nn.Module):
         self.fuse = conv_block(context_channels + width // 2, width, 3)
 
     def forward(self, context: Tensor, fine: Tensor) -> Tensor:
-        fused: Tensor = self.fuse(_concatenate([resize(context, fine.shape[-2:]), self.skip(fine)]))
+        fused: Tensor = self.fuse(
+            join_channels([resize(context, fine.shape[-2:]), self.skip(fine)])
+        )
         return fused
 
 
@@ -97,8 +98,3 @@ class DeepLabV3(Network):
         batch, padded = pad_to_cells(image, size, self.stride)
         logits = self(batch).logits
         return best_of([logits[0, list(rows)]], padded)[: size[0], : size[1]]
-
-
-def _concatenate(maps: Sequence[Tensor]) -> Tensor:
-    """Join along channels, keeping the channels-last layout that the convolutions want."""
-    return torch.cat([part.permute(0, 2, 3, 1) for part in maps], dim=-1).permute(0, 3, 1, 2)

@@ -9,9 +9,11 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from timm.layers.attention import Attention
 from torch import Tensor, nn
 
 from segrow.errors import SegrowError
+from segrow.models.attend import unfuse
 from segrow.models.backbones import create_timm_model
 from segrow.models.network import NetworkSettings, seeded
 
@@ -104,4 +106,6 @@ def _prepared(source: tuple[str, str | None, bool], device: torch.device, *, bf1
     for module in vit.modules():
         if bf16 and isinstance(module, nn.Linear):
             module.bfloat16()
+        if bf16 and device.type == "cpu" and isinstance(module, Attention):
+            unfuse(module)
     return vit

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from segrow.data.images import Pixels
 from segrow.data.transforms import working_size
@@ -52,6 +53,8 @@ class Network(nn.Module, ABC):
     """If set, it takes whole images resized to a square of this side, and never crops."""
     target_side: int | None = None
     """If set, it is trained on label maps of this side."""
+    recomputes: bool = False
+    """Whether, in training, its large parts drop their activations until the backward pass."""
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
@@ -60,6 +63,11 @@ class Network(nn.Module, ABC):
     def working_size(self, image: Pixels) -> tuple[int, int]:
         """The (height, width) that `image` is resized to, for training and for prediction."""
         return working_size(image, self.settings.short_side, self.settings.enlarge)
+
+    def run_part(self, part: nn.Module, *inputs: Any) -> Any:
+        if self.training and self.recomputes:
+            return checkpoint(part, *inputs, use_reentrant=False, preserve_rng_state=False)
+        return part(*inputs)
 
     @abstractmethod
     def class_parameters(self) -> list[nn.Parameter]:

@@ -38,7 +38,15 @@ class GrowingClassifier(nn.Conv2d):
 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
     """Resize (B, C, h, w) bilinearly."""
-    return functional.interpolate(maps, tuple(size), mode="bilinear")
+    with torch.autocast(maps.device.type, enabled=False):
+        return functional.interpolate(maps, tuple(size), mode="bilinear")
+
+
+def join_channels(maps: Sequence[Tensor]) -> Tensor:
+    """Concatenate (B, C, h, w) maps, keeping the channels-last layout that convolutions want."""
+    if len(maps) == 1:
+        return maps[0]
+    return torch.cat([part.permute(0, 2, 3, 1) for part in maps], dim=-1).permute(0, 3, 1, 2)
 
 
 def best_of(parts: Iterable[Tensor], size: tuple[int, int]) -> Tensor:

@@ -84,7 +84,8 @@ class Segmenter:
         with torch.no_grad(), self.arithmetic():
             found = self.network.segments(self._input(image), (image.shape[0], image.shape[1]))
         ids = resize_ids(found.ids.to("cpu", torch.int16).numpy(), image.shape[:2])
-        segments = tuple(Segment(self.classes[row - 1]) for row in found.rows.tolist())
+        names = list(self.rows)
+        segments = tuple(Segment(names[row]) for row in found.rows.tolist())
         labels = Labels(ids, segments, frozenset(self.classes))
         return labels.relabel({name: name for name in self.predicted_classes}).joined(self.things)
 

@@ -1,1 +1,3 @@
 """Predictions, and the folder form in which they are written and read back."""
+
+NOTE, PANOPTIC = "predictions.json", "panoptic.json"

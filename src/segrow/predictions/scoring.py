@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,12 +15,13 @@ from segrow.data.dataset import Dataset
 from segrow.data.images import read_mask
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.readers.pairs import by_stem
-from segrow.data.sample import UNLABELLED, Labels, Sample, Task, ignore_value
-from segrow.engine.scoring import score_masks, score_segments
+from segrow.data.sample import IGNORE, Labels, Task, by_position, values_in
 from segrow.errors import SegrowError
 from segrow.files import existing, read_json
 from segrow.metrics.scores import Scores
-from segrow.predictions.writing import NOTE, PANOPTIC
+from segrow.metrics.splits import score_masks, score_segments
+from segrow.predictions import NOTE, PANOPTIC
+from segrow.progress import read_ahead
 
 T = TypeVar("T")
 
@@ -42,32 +44,33 @@ def score_folder(folder: Path, data: Dataset, task: Task | None) -> Scores:
 def _score_semantic(folder: Path, data: Dataset) -> Scores:
     classes = read_classes(folder / "classes.txt")
     paths = _pair(data, by_stem(folder / "masks"), folder / "masks")
+    data, meanings = data.renamed({}, classes), by_position(classes)
 
-    def read(sample: Sample) -> NDArray[Any]:
-        path = paths[sample.id]
-        mask = read_mask(path)
-        _check_size(mask, sample, path)
-        strays = ((mask < 0) | (mask >= len(classes))) & (mask != ignore_value(len(classes)))
-        if strays.any():
-            raise SegrowError(f"{path} holds a value that no class has: {mask[strays][0]}.")
-        return mask
+    def read(index: int) -> tuple[Labels, NDArray[Any]]:
+        name = data.records[index].id
+        truth, mask = data.labels(index), read_mask(paths[name])
+        _check_size(mask, truth, name, paths[name])
+        if strays := [value for value in values_in(mask) if value not in meanings]:
+            raise SegrowError(f"{paths[name]} holds a value that no class has: {strays[0]}.")
+        return truth, mask
 
-    return score_masks(read, classes, data.renamed({}, classes))
+    return score_masks(partial(read_ahead, read), classes, data)
 
 
 def _score_panoptic(folder: Path, data: Dataset) -> Scores:
     path, data = existing(folder / PANOPTIC), data.for_task("panoptic")
     file = PanopticFile(path, path.with_suffix(""))
-    readers = _pair(data, file.readers, path)
+    readers, data = _pair(data, file.readers, path), data.renamed({}, file.classes)
 
-    def read(sample: Sample) -> Labels:
-        labels = readers[sample.id]()
-        _check_size(labels.ids, sample, path)
-        if (labels.ids == UNLABELLED).any() or 0 in labels.segment_areas():
-            raise SegrowError(f"{path}: the segments of {sample.id} are not those in its PNG.")
-        return labels
+    def read(index: int) -> tuple[Labels, Labels]:
+        name = data.records[index].id
+        truth, labels = data.labels(index), readers[name]()
+        _check_size(labels.ids, truth, name, path)
+        if {*values_in(labels.ids)} - {IGNORE} != {*range(len(labels.segments))}:
+            raise SegrowError(f"{path}: the segments of {name} are not those in its PNG.")
+        return truth, labels
 
-    return score_segments(read, file.classes, data.renamed({}, file.classes))
+    return score_segments(partial(read_ahead, read), file.classes, data)
 
 
 def _pair(data: Dataset, predictions: Mapping[str, T], where: Path) -> dict[str, T]:
@@ -84,6 +87,6 @@ def _pair(data: Dataset, predictions: Mapping[str, T], where: Path) -> dict[str,
     return paired
 
 
-def _check_size(predicted: NDArray[Any], sample: Sample, where: Path) -> None:
-    if predicted.shape != sample.labels.ids.shape:
-        raise SegrowError(f"{where}: the prediction for {sample.id} is not the size of its image.")
+def _check_size(predicted: NDArray[Any], truth: Labels, name: str, where: Path) -> None:
+    if predicted.shape != truth.ids.shape:
+        raise SegrowError(f"{where}: the prediction for {name} is not the size of its image.")

@@ -12,13 +12,12 @@ from segrow.data.images import find_images, read_image
 from segrow.engine.state import ModelState
 from segrow.errors import SegrowError
 from segrow.files import PathLike, existing, read_json, staged, write_json
-from segrow.predictions import coco
+from segrow.predictions import NOTE, PANOPTIC, coco
 from segrow.predictions.prediction import Prediction
 from segrow.progress import read_ahead, track
 from segrow.report.pictures import legend
 from segrow.workspace import claimed
 
-NOTE, PANOPTIC = "predictions.json", "panoptic.json"
 PICTURE_FOLDERS = ("masks", "overlays", "panoptic")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from segrow.data.census import Entry
+from segrow.data.entries import Entry
 from segrow.engine.config import StepConfig, for_stage
 from segrow.engine.state import MANIFEST, StepRecord, read_manifest
 from segrow.errors import SegrowError, listed

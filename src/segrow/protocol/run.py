@@ -1,6 +1,7 @@
 """`bench`: run the planned steps, share step 1 and reuse what is finished."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from segrow.data.readers import open_split
 from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import Task
 from segrow.engine.checkpoint import Checkpoint
+from segrow.engine.config import StepConfig
+from segrow.engine.launch import teamwork
 from segrow.engine.scoring import score_model
 from segrow.engine.state import MANIFEST, ModelState, load_state, save_state
 from segrow.engine.step import run_step
@@ -19,9 +22,10 @@ from segrow.files import PathLike, digest, read_json, write_json
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
 from segrow.protocol.jobs import Job, last_record, plan_jobs, resolve_configs
-from segrow.recipes import Recipe, find_recipe
+from segrow.recipes import Scenario, find_recipe
 from segrow.scenario import group_classes, plan_steps
 from segrow.settings import Tree, merge, split_names
+from segrow.team import team
 from segrow.workspace import Workspace, claimed
 
 RESULTS = "results.json"
@@ -45,24 +49,27 @@ def bench(
     N scores on one Nth of the training split, which is then not trained on.
     """
     run, chosen, given = Path(out).expanduser(), find_recipe(recipe), merge(settings)
-    with claimed(run, overwrite=overwrite, ours=any(run.glob(f"*/step-1/{MANIFEST}"))) as workspace:
-        return _bench(chosen, data, methods, holdout, given, workspace)
-
-
-def _bench(
-    chosen: Recipe,
-    data: PathLike,
-    methods: str | Sequence[str],
-    holdout: int | None,
-    given: Tree,
-    workspace: Workspace,
-) -> Tree:
-    run, overwrite = workspace.out, workspace.overwrite
     scenario = chosen.scenario_with(given.pop("scenario", {}))
     configs = {name: resolve_configs(chosen, given, name) for name in split_names(methods)}
     if not configs:
         raise SegrowError("Name at least one method.")
+    ours = any(run.glob(f"*/step-1/{MANIFEST}"))
+    with (
+        teamwork(next(iter(configs.values()))[0].training),
+        claimed(run, overwrite=overwrite, ours=ours) as workspace,
+    ):
+        return _bench(chosen.name, scenario, configs, data, holdout, workspace)
 
+
+def _bench(
+    recipe: str,
+    scenario: Scenario,
+    configs: Mapping[str, tuple[StepConfig, StepConfig]],
+    data: PathLike,
+    holdout: int | None,
+    workspace: Workspace,
+) -> Tree:
+    run, overwrite = workspace.out, workspace.overwrite
     task, *others = {first.training.task for first, _ in configs.values()}
     if others:
         raise SegrowError("The methods of one run must share a task.")
@@ -87,7 +94,7 @@ def _bench(
 
     header = {
         "format_version": FORMAT_VERSION,
-        "recipe": chosen.name,
+        "recipe": recipe,
         "scenario": scenario.model_dump(mode="json"),
         "task": task,
         "holdout": holdout,
@@ -98,7 +105,7 @@ def _bench(
         rows = list(_run_method(steps, training, held_out, base_classes[name], workspace))
         average = mean(row["all"] for row in rows)
         table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
-        write_json(run / RESULTS, header | {"methods": table})
+        team().lead(partial(write_json, run / RESULTS, header | {"methods": table}))
     return header | {"methods": table}
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from segrow.data.census import Entry
 from segrow.data.dataset import Dataset
+from segrow.data.entries import Entry
 from segrow.data.sample import IGNORE, Sample
 from segrow.data.transforms import resize_sample
 from segrow.report.pictures import legend, overlay

@@ -41,13 +41,9 @@ def _open(root: Path, folder: str) -> Dataset:
     # The instances come in an archive of their own, which may be unpacked inside or beside.
     for place in (root, root.resolve().parent):
         if (instances := place / "annotations_instance" / folder).is_dir():
-            read = {
-                r.id: partial(
-                    _read_instances, masks / f"{r.id}.png", instances / f"{r.id}.png", names
-                )
-                for r in data.records
-            }
-            return data.with_instances([names[value] for value in THINGS], read)
+            files = {r.id: (masks / f"{r.id}.png", instances / f"{r.id}.png") for r in data.records}
+            things = [names[value] for value in THINGS]
+            return data.with_instances(things, partial(_read_instances, names=names), files)
     return data
 
 

@@ -54,11 +54,8 @@ def _open(images: Path, masks: Path) -> Dataset:
     data = CODE.pair_folders(images, masks, "_leftImg8bit", "_gtFine_labelIds")
     if not by_stem(masks, "_gtFine_instanceIds"):
         return data
-    read = {
-        r.id: partial(_read_instances, masks / f"{r.id}_gtFine_instanceIds.png")
-        for r in data.records
-    }
-    return data.with_instances(THINGS, read)
+    files = {r.id: [masks / f"{r.id}_gtFine_instanceIds.png"] for r in data.records}
+    return data.with_instances(THINGS, _read_instances, files)
 
 
 def _read_instances(path: Path) -> Labels:

@@ -96,7 +96,7 @@ class CocoFile:
                 continue
             read = partial(self._drawing, picture, file, own)
             self.records.append(
-                drawn_record(index.id_of(file), file, partial(read_image, file), read)
+                drawn_record(index.id_of(file), file, partial(read_image, file), read, file, path)
             )
         if shapes:
             self.problems.append(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from pydantic import BaseModel
 
 from segrow.data.dataset import Dataset, Record, read_filtered
@@ -14,9 +13,6 @@ from segrow.data.readers.pairs import Opener, by_stem
 from segrow.data.sample import Labels, Segment
 from segrow.errors import SegrowError
 from segrow.files import read_document
-
-ID_WEIGHTS = np.array([1, 256, 256**2], np.int32)
-"""A segment's id is its red, green and blue times these. 0 is void."""
 
 
 class Category(BaseModel):
@@ -56,7 +52,7 @@ class PanopticFile:
         self._path, self._names = path, {category.id: name for category, name in pairs}
         self.classes = list(dict.fromkeys(names))
         self.things = [name for category, name in pairs if category.isthing]
-        files = by_stem(pngs)
+        self.pngs = files = by_stem(pngs)
         self.readers: dict[str, Callable[[], Labels]] = {
             entry.stem: partial(self._read, entry, files.get(entry.stem), pngs)
             for entry in document.annotations
@@ -73,8 +69,9 @@ class PanopticFile:
                     f"{info.category_id}."
                 )
             segments[info.id] = Segment(self._names[info.category_id], info.iscrowd)
-        ids = read_image(png) @ ID_WEIGHTS
-        return Labels.from_segments(ids, segments, self.classes, ids == 0)
+        from segrow.data.id_png import read_ids  # Other formats need not wait for Numba.
+
+        return Labels.from_segments(read_ids(png), segments, self.classes, ignored=0)
 
 
 def find_splits(root: Path) -> dict[str, Opener]:
@@ -95,8 +92,9 @@ def _open(path: Path, pngs: Path, folder: Path) -> Dataset:
     for stem, read in file.readers.items():
         if stem in images:
             labels = partial(read_filtered, read)
+            image, sources = images[stem], (path, images[stem], file.pngs.get(stem, pngs))
             records.append(
-                Record(stem, str(images[stem]), partial(read_image, images[stem]), labels, labels)
+                Record(stem, str(image), partial(read_image, image), labels, labels, sources)
             )
     problems = [
         f"{path} lists {stem}, which is not in {folder}."

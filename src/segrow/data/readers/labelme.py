@@ -78,7 +78,7 @@ class Folder:
             image, skipped = found
             id = path.absolute().relative_to(home_of(self._root).absolute()).with_suffix("")
             photo, drawing = partial(_read_photo, path, image), partial(_drawing, path, image)
-            records.append(drawn_record(id.as_posix(), image, photo, drawing))
+            records.append(drawn_record(id.as_posix(), image, photo, drawing, path, image))
             if skipped:
                 notes.append(f"{path}: skipped {counted(skipped, 'shape')} with too few points.")
         return drawn_dataset(self._root, records, sorted(self._classes), problems, notes)

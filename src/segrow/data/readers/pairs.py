@@ -12,7 +12,7 @@ from segrow.data.names import BACKGROUND
 from segrow.data.readers.places import SPLIT_NAMES
 from segrow.data.sample import Labels, by_position
 from segrow.errors import SegrowError
-from segrow.files import visible_entries
+from segrow.files import digest, visible_entries
 
 Opener = Callable[[], Dataset]
 
@@ -49,8 +49,15 @@ class MaskCode:
         self, name: object, pairs: Mapping[str, tuple[Path, Path]], problems: Iterable[str] = ()
     ) -> Dataset:
         """The data set of `pairs`, which maps ids to an image file and a mask file."""
+        code = digest(repr(self))
         records = [
-            Record(id, str(image), partial(read_image, image), partial(self.read, mask))
+            Record(
+                id,
+                str(image),
+                partial(read_image, image),
+                partial(self.read, mask),
+                sources=(image, mask, code),
+            )
             for id, (image, mask) in pairs.items()
         ]
         names = {name: name for name in self.meanings.values() if name and name != BACKGROUND}

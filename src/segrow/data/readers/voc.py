@@ -85,11 +85,8 @@ def _open(root: Path, list_file: Path | None, code: MaskCode) -> Dataset:
     )
     if not (root / "SegmentationObject").is_dir():
         return data
-    read = {
-        stem: partial(_read_instances, code, path, root / "SegmentationObject" / path.name)
-        for stem, path in official.items()
-    }
-    return data.with_instances(data.names, read)
+    files = {stem: (p, root / "SegmentationObject" / p.name) for stem, p in official.items()}
+    return data.with_instances(data.names, partial(_read_instances, code), files)
 
 
 def _read_instances(code: MaskCode, class_file: Path, object_file: Path) -> Labels:

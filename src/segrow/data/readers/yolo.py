@@ -17,7 +17,7 @@ from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import by_split, glimpse, path_parts
 from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
 from segrow.errors import SegrowError, listed
-from segrow.files import read_text, visible_entries
+from segrow.files import digest, read_text, visible_entries
 from segrow.yaml_text import read_yaml
 
 FARTHEST_SHARE = 1.5
@@ -118,9 +118,16 @@ def _open(
     label_files = {image: _label_file(image) for image in images}
     if images and not any(file.is_file() for file in label_files.values()):
         problems = [*problems, f"No image has a label file, such as {label_files[images[0]]}."]
+    code = digest(repr(names))
     records = [
         drawn_record(
-            image.stem, image, partial(read_image, image), partial(_drawing, image, file, names)
+            image.stem,
+            image,
+            partial(read_image, image),
+            partial(_drawing, image, file, names),
+            image,
+            file,
+            code,
         )
         for image, file in label_files.items()
     ]

@@ -15,6 +15,7 @@ from segrow.models.dino.tiles import Span, tiles
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import best_of, resize
+from segrow.models.transfer import send
 
 REACH = 3
 """A pixel's embedding depends on the pixels this near."""
@@ -50,7 +51,7 @@ class Patches(NamedTuple):
     """(G, channels), with G dividing N: dropout's factors for the normalised features."""
 
     def to(self, device: torch.device) -> "Patches":
-        return Patches(*(part if part is None else part.to(device) for part in self))  # type: ignore[arg-type]
+        return Patches(*(part if part is None else send(part, device) for part in self))  # type: ignore[arg-type]
 
 
 class Tile(NamedTuple):
@@ -79,7 +80,10 @@ class Dino(Network):
         with torch.no_grad():  # Start out more sensitive to contrast than to brightness.
             self.edges.weight -= 0.9 * self.edges.weight.mean(dim=(1, 2, 3), keepdim=True)
         self.embed = nn.Sequential(
-            nn.ReLU(), nn.Linear(2 * detail, 2 * detail), nn.ReLU(), nn.Linear(2 * detail, detail)
+            nn.ReLU(inplace=True),
+            nn.Linear(2 * detail, 2 * detail),
+            nn.ReLU(inplace=True),
+            nn.Linear(2 * detail, detail),
         )
         one_each = torch.eye(CELLS**2).view(1, -1, CELLS, CELLS)
         shares = resize(one_each, (self.patch, self.patch))[0].flatten(1)

@@ -9,12 +9,12 @@ MARGIN = 0.1
 """Added to a box's sides. It keeps the terms small enough to cancel well in bf16."""
 
 
-def with_coordinates(features: Tensor) -> Tensor:
-    """Append x^2, y^2, x, y, 1 and 1 to the channels of (B, M, h, w), from the image's centre."""
+def coordinates(features: Tensor) -> Tensor:
+    """x^2, y^2, x, y, 1 and 1 from the image's centre, as channels to go with (B, M, h, w)."""
     size = size_of(features)
     places = cell_centres(size, features.device) - 0.5
     terms = torch.cat([places**2, places, torch.ones_like(places)], dim=1).to(features.dtype)
-    return torch.cat([features, to_maps(terms.expand(len(features), -1, -1), size)], dim=1)
+    return to_maps(terms.expand(len(features), -1, -1), size)
 
 
 def box_prior(boxes: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The supervised losses of matched queries, each summed over the decoder's outputs."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -7,6 +9,7 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import generalised_iou, ids_at, values_at
+from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
     BOX_WEIGHT,
     DICE_WEIGHT,
@@ -67,21 +70,26 @@ def _compared(
     """The logits (pairs, P) of the matched masks alone, and the ids at the same places."""
     features = output.scene.mask_features
     embeddings = output.embeddings[matching.layer, matching.image, matching.query]
-    by_image = zip(embeddings.split(matching.pairs_by_image), features.flatten(2), strict=True)
-    logits = torch.cat([own @ maps for own, maps in by_image]).float()
+    by_image = zip(embeddings.split(matching.pairs_by_image), to_tokens(features), strict=True)
     if ids.shape[1:] == features.shape[2:]:  # Labels on the masks' own grid need no sampling.
+        logits = torch.cat([own @ cells.T for own, cells in by_image]).float()
         return logits, ids.flatten(1)[matching.image]
-    maps = logits.unflatten(1, (1, *features.shape[2:]))
-    points = _uncertain_points(maps.detach(), count, generator)
-    return values_at(maps, points)[:, 0], ids_at(ids, matching.image, points)
+    masks = ((cells @ own.T).T.unflatten(1, features.shape[2:]) for own, cells in by_image)
+    sampled, under = zip(*map(partial(_sample, count, generator), masks, ids), strict=True)
+    return torch.cat(sampled), torch.cat(under)
 
 
-def _uncertain_points(maps: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """(n, count, 2): mostly where the logits (n, 1, h, w) are nearest 0, the rest anywhere."""
+def _sample(
+    count: int, generator: torch.Generator, maps: Tensor, ids: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`count` points for each of an image's masks (n, h, w): mostly where its logit is nearest 0.
+
+    They all choose from one draw, which leaves each one's expected loss as it is.
+    """
     uncertain, tried = int(UNCERTAIN_SHARE * count), OVERSAMPLING * count
-    drawn = torch.rand(
-        len(maps), tried + count - uncertain, 2, generator=generator, device=maps.device
-    )
-    sureness = values_at(maps, drawn[:, :tried])[:, 0].abs()
-    chosen = sureness.topk(uncertain, largest=False, sorted=False).indices
-    return torch.cat([drawn.take_along_dim(chosen[..., None], dim=1), drawn[:, tried:]], dim=1)
+    points = torch.rand(1, tried + count - uncertain, 2, generator=generator, device=maps.device)
+    logits = values_at(maps[None], points)[0].contiguous()
+    chosen = logits.detach()[:, :tried].abs().topk(uncertain, largest=False, sorted=False).indices
+    anywhere = torch.arange(tried, points.shape[1], device=maps.device).expand(len(maps), -1)
+    chosen = torch.cat([chosen, anywhere], dim=1)
+    return logits.gather(1, chosen), ids_at(ids[None], points).take(chosen)

@@ -1,12 +1,13 @@
-"""The multi-scale deformable pixel decoder (Zhu et al., 2021), in plain PyTorch."""
+"""The multi-scale deformable pixel decoder (Zhu et al., 2021)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segrow.models.kernels import Sizes, sample_levels
 from segrow.models.mask2former.layers import (
     FeedForward,
     cell_centres,
@@ -20,24 +21,12 @@ from segrow.models.mask2former.settings import NORM_GROUPS, Mask2FormerSettings
 from segrow.models.pixel_head import resize
 
 LEVELS, POINTS = 3, 4
-Sizes = Sequence[tuple[int, int]]
 
 
-def sample_levels(values: Tensor, sizes: Sizes, places: Tensor, weights: Tensor) -> Tensor:
-    """The weighted sum of bilinear samples, which is the heart of deformable attention.
-
-    values (B, tokens, heads, C), places (B, Q, heads, levels, points, 2) in [0, 1],
-    weights (B, Q, heads, levels, points) -> (B, Q, heads * C).
-    """
-    batch, _, heads, _ = values.shape
-    levels = values.float().permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in sizes], -1)
-    grids = (2 * places - 1).permute(3, 0, 2, 4, 1, 5).flatten(1, 2)
-    weights = weights.permute(3, 0, 2, 4, 1).flatten(1, 2)
-    total = values.new_zeros((), dtype=torch.float32)
-    for level, size, grid, weight in zip(levels, sizes, grids, weights, strict=True):
-        samples = functional.grid_sample(level.unflatten(-1, size), grid, align_corners=False)
-        total = total + (samples * weight[:, None]).sum(dim=2)
-    return torch.unflatten(total, 0, (batch, heads)).flatten(1, 2).transpose(1, 2)
+def _softmax(logits: Tensor) -> Tensor:
+    """Padded to a whole vector, it is seven times as fast on a CPU."""
+    count = logits.shape[-1]
+    return functional.pad(logits, (0, -count % 16), value=-math.inf).softmax(dim=-1)[..., :count]
 
 
 class DeformableLayer(nn.Module):
@@ -62,10 +51,9 @@ class DeformableLayer(nn.Module):
     def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, sizes: Sizes) -> Tensor:
         queries = tokens + positions
         # Places stay in fp32: bf16 cannot tell neighbouring cells apart.
-        offsets = self.offsets(queries).float().unflatten(-1, (self.heads, LEVELS, POINTS, 2))
-        cells = centres.new_tensor(sizes).flip(-1)[:, None]
-        places = centres[:, None, None, None] + offsets / cells
-        weights = self.weights(queries).float().unflatten(-1, (self.heads, -1)).softmax(dim=-1)
+        offsets = self.offsets(queries).float().unflatten(-1, (self.heads, -1))
+        places = (offsets + centres).unflatten(-1, (LEVELS, POINTS, 2))
+        weights = _softmax(self.weights(queries).float().unflatten(-1, (self.heads, -1)))
         values = self.values(tokens).unflatten(-1, (self.heads, -1))
         attended = sample_levels(values, sizes, places, weights.unflatten(-1, (LEVELS, POINTS)))
         result: Tensor = self.feed_forward(self.norm(tokens + self.output(attended)))
@@ -94,17 +82,23 @@ class DeformablePixelDecoder(nn.Module):
             for _ in range(settings.encoder_layers)
         )
 
-    def forward(self, features: Sequence[Tensor], images: Tensor) -> tuple[list[Tensor], Tensor]:
+    def forward(
+        self, features: Sequence[Tensor], run_layer: Callable[..., Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
         finest, *coarser = features
         maps = [project(m) for project, m in zip(self.projections, coarser[::-1], strict=True)]
-        sizes, width, device = [size_of(level) for level in maps], maps[0].shape[1], images.device
+        sizes, width, device = [size_of(level) for level in maps], maps[0].shape[1], finest.device
         tokens = torch.cat([to_tokens(level) for level in maps], dim=1)
-        centres = torch.cat([cell_centres(size, device) for size in sizes])
+        shares = torch.cat([cell_centres(size, device) for size in sizes])
+        # Each token's centre in each level's cells, laid out as one head's offsets are.
+        scaled = [shares[:, axis] * size[1 - axis] - 0.5 for size in sizes for axis in (0, 1)]
+        centres = torch.stack(scaled, dim=1).view(-1, LEVELS, 1, 2).repeat(1, 1, POINTS, 1)
+        centres = centres.view(len(shares), 1, -1)
         positions = torch.cat(
             [grid_encoding(s, width, device) + self.level_embedding[i] for i, s in enumerate(sizes)]
-        )
+        ).to(tokens.dtype)
         for layer in self.layers:
-            tokens = layer(tokens, positions, centres, sizes)
+            tokens = run_layer(layer, tokens, positions, centres, sizes)
         levels = list(map(to_maps, tokens.split([h * w for h, w in sizes], dim=1), sizes))
         joined = self.lateral(finest) + resize(levels[-1], size_of(finest))
-        return levels, self.mask_projection(self.smooth(joined).relu())
+        return levels, self.mask_projection(self.smooth(joined).relu_())

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from segrow.data.sample import IGNORE
+from segrow.models.kernels import sample_levels
+from segrow.models.mask2former.layers import size_of, to_tokens
 
 
 def boxes_of(ids: Tensor, count: int) -> Tensor:
@@ -32,17 +33,18 @@ def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
 
 def values_at(maps: Tensor, points: Tensor) -> Tensor:
     """Bilinear samples (B, C, P) of maps (B, C, h, w) at points (B, P, 2), as (x, y) in [0, 1)."""
-    grid = 2 * points[:, None] - 1
-    return functional.grid_sample(maps.float(), grid, padding_mode="border", align_corners=False)[
-        :, :, 0
-    ]
+    size = size_of(maps)
+    axes = [(points[..., i] * size[1 - i] - 0.5).clamp(0, size[1 - i] - 1) for i in (0, 1)]
+    places = torch.stack(axes, dim=-1)[:, :, None, None, None]
+    weights = torch.ones_like(places[..., 0])
+    return sample_levels(to_tokens(maps)[:, :, None], [size], places, weights).mT
 
 
-def ids_at(ids: Tensor, images: Tensor, points: Tensor) -> Tensor:
-    """The ids (n, P) under points (n, P, 2), each row in the map of one of `images` (n,)."""
+def ids_at(ids: Tensor, points: Tensor) -> Tensor:
+    """The ids (B, P) of maps (B, H, W) under points (B, P, 2)."""
     _, height, width = ids.shape
     x, y = (points[..., 0] * width).long(), (points[..., 1] * height).long()
-    return ids[images[:, None], y.clamp(max=height - 1), x.clamp(max=width - 1)]
+    return ids.flatten(1).gather(1, y.clamp(max=height - 1) * width + x.clamp(max=width - 1))
 
 
 def _area(sides: Tensor) -> Tensor:

@@ -7,17 +7,19 @@ from torch import Tensor
 
 from segrow.data.sample import UNLABELLED
 from segrow.models.mask2former.decoder import QueryOutput
+from segrow.models.mask2former.settings import Overlaps
 from segrow.models.pixel_head import resize
 
 RANKING_TEMPERATURE = 0.06
 LEAST_SHARE_WON = 0.8
+LEAST_SHARE_FREE = 0.6
 
 
 class Segments(NamedTuple):
     ids: Tensor
     """(H, W): each pixel's position in `rows`, or UNLABELLED."""
     rows: Tensor
-    scores: Tensor
+    """0 for a query that was dropped."""
 
 
 def class_probabilities(output: QueryOutput, image: int) -> Tensor:
@@ -41,39 +43,65 @@ def find_segments(
     size: tuple[int, int],
     threshold: float,
     *,
+    ignored: Tensor,
     taken: Tensor | None = None,
-    ignored: Tensor | None = None,
-    sharpen: bool = True,
+    overlaps: Overlaps = "lead",
 ) -> Segments:
-    """Give each pixel to its strongest query, and drop queries that lose a fifth of their mask.
+    """Share the pixels among the queries above `threshold`, and drop those that get too few.
 
-    For pseudo-labels, `taken` (H, W) marks pixels that count as lost, and `ignored` those that do
-    not count at all. `sharpen` ranks sigmoid queries by how clearly one class leads.
+    `ignored` (H, W) marks pixels that do not count and, for pseudo-labels, `taken` those that
+    count as lost.
     """
     probabilities = class_probabilities(output, image)
-    scores, rows = probabilities.max(dim=1)
-    (kept,) = ((scores > threshold) & (rows > 0)).nonzero(as_tuple=True)
+    ranks, rows = probabilities.max(dim=1)
+    rows = rows * (ranks > threshold)
+    # Picking out the sure queries would make a GPU wait in the middle of a training step.
+    picks = taken is None or rows.is_cpu
+    kept = rows.nonzero()[:, 0] if picks else torch.arange(len(rows), device=rows.device)
     if not len(kept):
-        return Segments(torch.full(size, UNLABELLED, device=rows.device), rows[kept], scores[kept])
-    ranks = scores[kept]
-    if sharpen and output.boxes is not None:
-        ranks = (probabilities[kept, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
-    logits = mask_logits(output, image, kept)[None].contiguous(memory_format=torch.channels_last)
-    masks = resize(logits, size)[0].permute(1, 2, 0).sigmoid()
-    winner = (masks * ranks).max(dim=-1).indices
-    covered = masks >= 0.5
-    if ignored is not None:
-        covered &= ~ignored[..., None]
-    region = covered.gather(-1, winner[..., None])[..., 0]
+        return Segments(torch.full(size, UNLABELLED, device=rows.device), rows[kept])
+    if overlaps == "lead" and output.boxes is not None:
+        ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
+    rows, ranks = rows[kept], ranks[kept]
+    logits = mask_logits(output, image, kept).masked_fill(rows[:, None, None] == 0, -1e4)
+    logits = resize(logits[None].contiguous(memory_format=torch.channels_last), size)[0]
+    if overlaps == "order":
+        ids, accepted = _take_in_order((logits > 0) & ~ignored, ranks)
+    else:
+        ids, accepted = _vote(logits.permute(1, 2, 0), ranks, ignored, taken)
+    return Segments(ids, rows * accepted)
+
+
+def _vote(
+    logits: Tensor, ranks: Tensor, ignored: Tensor, taken: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Mask2Former's rule, on (H, W, n): a query that loses a fifth of its mask is dropped."""
+    covered = torch.ge(logits, 0, out=torch.empty_like(logits))
+    winner = logits.sigmoid_().mul_(ranks).max(dim=-1).indices
+    region = covered.gather(-1, winner[..., None])[..., 0].bool() & ~ignored
     if taken is not None:
         region &= ~taken
-    inside, claimed = winner[region].bincount(minlength=len(kept)), covered.sum(dim=(0, 1))
+
+    def count_wins(among: Tensor) -> Tensor:
+        return winner.new_zeros(len(ranks)).index_add_(0, winner.flatten(), among.flatten().long())
+
+    with torch.autocast(logits.device.type, enabled=False):
+        inside, claimed = count_wins(region), (~ignored).flatten().float() @ covered.flatten(0, 1)
     if taken is None:  # Mask2Former's own test also counts pixels won outside the mask.
-        won = (winner.flatten() if ignored is None else winner[~ignored]).bincount(
-            minlength=len(kept)
-        )
-        accepted = (inside > 0) & (won >= LEAST_SHARE_WON * claimed)
+        accepted = (inside > 0) & (count_wins(~ignored) >= LEAST_SHARE_WON * claimed)
     else:
         accepted = inside > LEAST_SHARE_WON * claimed
-    ids = torch.where(region & accepted[winner], (accepted.cumsum(dim=0) - 1)[winner], UNLABELLED)
-    return Segments(ids, rows[kept][accepted], scores[kept][accepted])
+    return torch.where(region & accepted[winner], winner, UNLABELLED), accepted
+
+
+def _take_in_order(masks: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
+    """Of masks (n, H, W), the best goes first. A duplicate is dropped without harming its twin."""
+    ids = torch.full(masks.shape[1:], UNLABELLED, device=masks.device)
+    accepted = torch.zeros_like(ranks, dtype=torch.bool)
+    for index in ranks.argsort(descending=True).tolist():
+        mask = masks[index].contiguous()
+        free = mask & (ids == UNLABELLED)
+        if free.count_nonzero() > LEAST_SHARE_FREE * mask.count_nonzero():
+            ids.masked_fill_(free, index)
+            accepted[index] = True
+    return ids, accepted

@@ -11,7 +11,9 @@ SINE_BASE = 10_000
 
 
 def mlp(*widths: int) -> nn.Sequential:
-    layers = [part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU())]
+    layers = [
+        part for a, b in pairwise(widths) for part in (nn.Linear(a, b), nn.ReLU(inplace=True))
+    ]
     return nn.Sequential(*layers[:-1])
 
 
@@ -24,8 +26,34 @@ class FeedForward(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        result: Tensor = self.norm(tokens + self.layers(tokens))
+        # As one matrix: autograd copies a view that is changed in place.
+        change = self.layers(tokens.flatten(0, -2)).view_as(tokens)
+        result: Tensor = self.norm(tokens + change)
         return result
+
+
+class ClassRows(nn.Linear):
+    """Row 0 for no-object, then one row a class. A classifier's are also SimCIS's prototypes."""
+
+    @classmethod
+    def zeros(cls, width: int, class_count: int) -> "ClassRows":
+        rows = cls(width, 1 + class_count)
+        for parameter in rows.parameters():
+            nn.init.zeros_(parameter)
+        return rows
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+    @torch.no_grad()
+    def grow(self, count: int) -> None:
+        """New classes start as the mean class: weakly drawn to objects, and to nothing else."""
+        self.weight, self.bias = (
+            nn.Parameter(torch.cat([rows, *[rows[1:].mean(dim=0, keepdim=True)] * count]))
+            for rows in (self.weight, self.bias)
+        )
+        self.out_features += count
 
 
 def sine_encoding(coordinates: Tensor, width: int) -> Tensor:

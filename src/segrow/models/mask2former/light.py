@@ -6,12 +6,22 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segrow.models.frozen import READ_DEPTHS
-from segrow.models.mask2former.layers import FeedForward, grid_encoding, size_of, to_maps, to_tokens
+from segrow.models.mask2former.layers import (
+    ClassRows,
+    FeedForward,
+    grid_encoding,
+    size_of,
+    to_maps,
+    to_tokens,
+)
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
+from segrow.models.pixel_head import resize
 
 LEVELS = 2
 CELLS_A_PATCH = 4
 """Along each side, in the mask features."""
+CLASS_MASK_GAIN = 0.1
+"""So that rows this long can share the classifier's learning rate."""
 
 
 class LocalLayer(nn.Module):
@@ -57,6 +67,19 @@ class LightPixelDecoder(nn.Module):
         photo = functional.interpolate(images.float(), twice, mode="bilinear") / 64 - 2
         masks = masks + self.sharpen((masks + self.edges(photo)).relu())
         return [functional.avg_pool2d(level, 2, ceil_mode=True), level], masks
+
+
+class ClassMasks(nn.Module):
+    """One map a class (B, classes, h, w), linear in the backbone's features."""
+
+    def __init__(self, channels: Sequence[int], class_count: int) -> None:
+        super().__init__()
+        self.rows = ClassRows.zeros(channels[0], class_count)
+
+    def forward(self, features: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
+        weight, bias = self.rows.weight[1:] * CLASS_MASK_GAIN, self.rows.bias[1:]
+        maps = functional.linear(to_tokens(features[0]), weight, bias)
+        return resize(to_maps(maps, size_of(features[0])), size)
 
 
 class Retention(nn.Module):

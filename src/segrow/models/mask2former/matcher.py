@@ -11,6 +11,7 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
+from segrow.models.transfer import send
 
 MASK_WEIGHT, DICE_WEIGHT, BOX_WEIGHT, GIOU_WEIGHT = 5, 5, 5, 2
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2
@@ -26,9 +27,11 @@ class Matching(NamedTuple):
     row: Tensor
     box: Tensor
     pairs_by_image: list[int]
-    segment_count: int
+    segment_count: float
     """In the batch, and at least 1: what losses are divided by."""
     class_weight: float
+    on_host: np.ndarray
+    """(pairs, 5): the first five tensors again, to read without waiting for a GPU."""
 
 
 def focal_costs(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,35 +67,40 @@ def match(
     costs += _mask_costs(output, ids, rows.shape[1], points)
 
     # A diverged network must reach the check of the loss, not fail in the solver.
-    on_host, present = costs.nan_to_num(0, 0, 0).cpu().numpy(), (rows > 0).cpu().numpy()
+    on_host, classes = _to_host(costs.nan_to_num(0, 0, 0), rows)
     pairs = [
-        (image, layer, query, segments[column])
-        for image, segments in enumerate(map(np.flatnonzero, present))
+        (image, layer, query, segments[column], classes[image, segments[column]])
+        for image, segments in enumerate(map(np.flatnonzero, classes))
         for layer, table in enumerate(on_host[:, image])
         for query, column in zip(*linear_sum_assignment(table[:, segments]), strict=True)
     ]
-    found = np.array(pairs, np.int64).reshape(-1, 4)
-    image, layer, query, segment = torch.from_numpy(found).to(ids.device).unbind(dim=1)
+    found = np.array(pairs, np.int64).reshape(-1, 5)
+    image, layer, query, segment, row = send(found, ids.device).unbind(dim=1)
     by_image = np.bincount(found[:, 0], minlength=len(ids)).tolist()
-    targets = rows[image, segment], boxes[image, segment]
-    return Matching(
-        image, layer, query, segment, *targets, by_image, max(1, int(present.sum())), class_weight
-    )
+    count, box = max(1, int(np.count_nonzero(classes))), boxes[image, segment]
+    return Matching(image, layer, query, segment, row, box, by_image, count, class_weight, found)
 
 
 def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:
     """(L, B, N, S). Sampling commutes with the mask product, so no full-size mask is made."""
-    features = values_at(output.scene.mask_features, points)
-    under = ids_at(ids, torch.arange(len(ids), device=ids.device), points)
-    valid = (under != IGNORE).float()[:, None]
-    targets = (under[..., None] == torch.arange(count, device=ids.device)).float()
-    total, areas = valid.sum(dim=-1, keepdim=True).clamp(min=1), targets.sum(dim=1, keepdim=True)
+    features = values_at(output.scene.mask_features, points).to(output.embeddings.dtype)
+    under = ids_at(ids, points)[..., None]
+    # One column a segment, and a last one for all valid points: every sum is then a product.
+    segments = torch.arange(count, device=ids.device)
+    targets = torch.cat([under == segments, under != IGNORE], dim=-1).float()
+    sizes = targets.sum(dim=1, keepdim=True)
+    areas, total = sizes[..., :-1], sizes[..., -1:].clamp(min=1)
     costs = []
     for embeddings in output.embeddings:
         logits = (embeddings @ features).float()
         with torch.autocast(ids.device.type, enabled=False):
-            as_empty = (functional.softplus(logits) * valid).sum(dim=-1, keepdim=True)
-            masks = logits.sigmoid() * valid
-            dice = 1 - (2 * masks @ targets + 1) / (masks.sum(dim=-1, keepdim=True) + areas + 1)
-            costs.append(MASK_WEIGHT * (as_empty - logits @ targets) / total + DICE_WEIGHT * dice)
+            entropy = functional.softplus(logits) @ targets[..., -1:] - logits @ targets[..., :-1]
+            shared = logits.sigmoid_() @ targets
+            dice = 1 - (2 * shared[..., :-1] + 1) / (shared[..., -1:] + areas + 1)
+            costs.append(MASK_WEIGHT * entropy / total + DICE_WEIGHT * dice)
     return torch.stack(costs)
+
+
+def _to_host(*tensors: Tensor) -> list[np.ndarray]:
+    """The one place in a training step where a GPU is waited for."""
+    return [tensor.cpu().numpy() for tensor in tensors]

@@ -18,6 +18,7 @@ from segrow.models.mask2former.inference import (
     find_segments,
     mask_logits,
 )
+from segrow.models.mask2former.layers import ClassRows, size_of
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, pad_to_cells
 from segrow.models.pixel_head import best_of
@@ -45,6 +46,8 @@ class Mask2Former(Network):
             self.input_side = settings.size
             self.target_side = settings.size // frozen.patch * light.CELLS_A_PATCH
             self.decoder = QueryDecoder(settings, class_count, light.LEVELS)
+            if settings.guided:
+                self.class_masks = light.ClassMasks(frozen.channels, class_count)
             retains = settings.retention and settings.selects
             self.retention = light.Retention(frozen.channels, settings) if retains else None
         else:
@@ -57,19 +60,25 @@ class Mask2Former(Network):
             self.retention = None
 
     def forward(self, images: Tensor) -> QueryOutput:
-        features = self.backbone(images)
-        levels, mask_features = self.pixel_decoder(features, images)
-        output: QueryOutput = self.decoder(self.decoder.read(levels, mask_features))
+        features = self.run_part(self.backbone, images)
+        if isinstance(self.pixel_decoder, light.LightPixelDecoder):
+            levels, *mask_parts = self.pixel_decoder(features, images)
+        else:
+            levels, *mask_parts = self.pixel_decoder(features, self.run_part)
+        if self.settings.guided:
+            mask_parts.append(self.class_masks(features, size_of(mask_parts[0])))
+        output: QueryOutput = self.decoder(self.decoder.read(levels, *mask_parts))
         if self.training and self.retention:
             queries = self.decoder.norm(self.decoder.candidate(output.scene.values[-1]))
             return output._replace(penalty=self.retention(queries, features))
         return output
 
     def class_parameters(self) -> list[nn.Parameter]:
-        return list(self.decoder.classifier.parameters())
+        return [parameter for rows in self._class_rows() for parameter in rows.parameters()]
 
     def grow(self, count: int) -> None:
-        self.decoder.classifier.grow(count)
+        for rows in self._class_rows():
+            rows.grow(count)
 
     def working_size(self, image: Pixels) -> tuple[int, int]:
         side = self.input_side
@@ -96,9 +105,12 @@ class Mask2Former(Network):
         padding = torch.ones(padded, dtype=torch.bool, device=image.device)
         padding[:height, :width] = False
         found = find_segments(
-            output, 0, padded, threshold, sharpen=self.settings.sharpen, ignored=padding
+            output, 0, padded, threshold, overlaps=self.settings.overlaps, ignored=padding
         )
         return found._replace(ids=found.ids[:height, :width])
+
+    def _class_rows(self) -> list[ClassRows]:
+        return [module for module in self.modules() if isinstance(module, ClassRows)]
 
     def _run(self, image: Tensor, size: tuple[int, int]) -> tuple[QueryOutput, tuple[int, int]]:
         batch, padded = pad_to_cells(image, size, 1 if self.input_side else STRIDE)

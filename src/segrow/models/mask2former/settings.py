@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from segrow.models.network import NetworkSettings
 
 NORM_GROUPS = 32
+Overlaps = Literal["score", "lead", "order"]
+"""The mask with the best product with its `score`; the same with how clearly one class is in the
+`lead`, for selected queries; or the first in the `order` of the scores."""
 
 
 class Mask2FormerSettings(NetworkSettings):
@@ -20,6 +23,8 @@ class Mask2FormerSettings(NetworkSettings):
     Virtual queries are cells, so they then guard the very scores that predictions use."""
     box_prior: bool = False
     """Lower a selected query's mask away from its box, which parts neighbours of one class."""
+    peaks: bool = False
+    """Select first the cells that outscore their neighbours, so that an object gets few queries."""
     queries: int = Field(100, ge=1, le=1000)
     width: int = Field(256, ge=32, le=1024, multiple_of=NORM_GROUPS)
     mask_width: int = Field(256, ge=8, le=1024)
@@ -32,8 +37,8 @@ class Mask2FormerSettings(NetworkSettings):
     """How many points masks are compared at."""
     threshold: float | None = Field(None, ge=0, le=1)
     """The score that a predicted segment needs. By default 0.3 if selected, 0.8 if learned."""
-    sharpen: bool = True
-    """Rank selected queries by how clearly one class leads, instead of by score."""
+    overlaps: Overlaps = "lead"
+    """Who gets a pixel that several masks of a panoptic prediction cover."""
     background_score: float = Field(0.5, ge=0)
     """In a semantic prediction, the score that a class needs to beat background."""
 
@@ -48,6 +53,10 @@ class Mask2FormerSettings(NetworkSettings):
         return self.form == "selected"
 
     @property
+    def guided(self) -> bool:
+        return False
+
+    @property
     def family(self) -> str:
         return f"{self.form}-query"
 
@@ -58,3 +67,10 @@ class FrozenMask2FormerSettings(Mask2FormerSettings):
     retention: float = Field(40, ge=0)
     """The weight of a loss that keeps the backbone's features recoverable from selected queries.
     Without it, step 1 erases what sets future classes apart from background."""
+    class_guides: bool = True
+    """Give each class a prompt for the decoder, and a mask read straight from the backbone.
+    A new class can then be fitted without moving the weights that old classes rely on."""
+
+    @property
+    def guided(self) -> bool:
+        return self.class_guides and self.selects

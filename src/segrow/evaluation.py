@@ -1,0 +1,23 @@
+"""`evaluate`, apart from the rest of the API so that scoring predictions does not load torch."""
+
+from segrow.files import PathLike, existing
+from segrow.metrics.scores import Scores
+from segrow.opening import Data, Renames, find_task, open_for_scoring
+from segrow.predictions.scoring import score_folder
+
+
+def evaluate(
+    path: PathLike,
+    data: Data,
+    *,
+    map: Renames = None,
+    split: str | None = None,
+    task: str | None = None,
+    device: str = "auto",
+) -> Scores:
+    """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
+    if (existing(path) / "manifest.json").exists():
+        from segrow.api import load
+
+        return load(path, device=device).evaluate(data, map=map, split=split, task=task)
+    return score_folder(existing(path), open_for_scoring(data, split, map, ()), find_task(task))

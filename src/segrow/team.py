@@ -1,0 +1,71 @@
+"""The processes that train together. Each runs the same program, and one of them writes."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from segrow.errors import SegrowError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Team:
+    """All members must call `exchange`, `gather`, `lead` and `map` in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    exchange: Callable[[Any], list[Any]] = lambda value: [value]
+    """Gives every member's value, by rank."""
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This member's part. None is repeated to make the parts equal."""
+        return items[self.rank :: self.size]
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Every member's result. If one meets a user's mistake, all raise it."""
+        try:
+            outcome: T | SegrowError = work()
+        except SegrowError as error:
+            outcome = error
+        outcomes = self.exchange(outcome)
+        if failure := next((one for one in outcomes if isinstance(one, SegrowError)), None):
+            raise failure
+        return outcomes
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """The first member does `work`, and the others wait for its result."""
+        results: list[Any] = self.gather(lambda: None if self.rank else work())
+        result: T = results[0]
+        return result
+
+    def map(self, work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
+        """`work` gives a result for each item of a share. Returns those of all `items`."""
+        parts = self.gather(lambda: list(work(self.share(items))))
+        return [parts[index % self.size][index // self.size] for index in range(len(items))]
+
+
+ALONE = Team()
+_current = ContextVar("team", default=ALONE)
+
+
+def team() -> Team:
+    return _current.get()
+
+
+@contextmanager
+def working_as(members: Team) -> Iterator[None]:
+    token = _current.set(members)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_follower() -> bool:
+    """Whether a launcher started this process as one of several, and not as the first."""
+    return (os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0") != "0"
