@@ -94,7 +94,7 @@ def pixel_batch(rows, weights=(1,), balance=0):
     """A batch whose pixels have these classifier rows: 0 is unlabelled and -1 ignore."""
     rows = torch.tensor(rows)
     table = torch.arange(1, 4).expand(len(rows), -1)
-    return Batch(None, rows - 1, table, None, weights, balance)
+    return Batch(None, rows - 1, table, torch.zeros(len(rows), 4, dtype=bool), weights, balance)
 
 
 def outputs(logits):

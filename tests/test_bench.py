@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 from statistics import fmean
@@ -12,6 +13,7 @@ from segrow import SegrowError
 from segrow.data.streets import CLASSES
 from segrow.engine import step
 from segrow.recipes import recipe_names
+from segrow.report.results import exported
 
 RECIPE = f"""
 model: deeplabv3-r18
@@ -123,3 +125,35 @@ def test_every_recipe_runs_on_its_official_layout(name, cli, tmp_path):
     steps = json.loads((tmp_path / "run/results.json").read_text())["methods"]["saf+mib"]["steps"]
     later = (class_count - int(base)) // int(added)
     assert [len(row["added"]) for row in steps] == [int(base), *[int(added)] * later]
+
+
+def test_seeds_and_orders_give_means_and_spreads(recipe, streets, tmp_path):
+    results = segrow.bench(recipe, streets, "mib", tmp_path / "run", seeds=2, orders=2, seed=3)
+    assert results["runs"] == [f"order-{k}-seed-{seed}" for k in (1, 2) for seed in (3, 4)]
+    runs = [
+        json.loads((tmp_path / "run" / n / "results.json").read_text()) for n in results["runs"]
+    ]
+    ends = [run["methods"]["mib"]["steps"][-1] for run in runs]
+    assert ends[0]["added"] == ends[1]["added"]
+    summary, scores = results["methods"]["mib"], [end["all"] for end in ends]
+    assert summary["steps"][-1]["all"] == pytest.approx(fmean(scores))
+    assert summary["spread"]["all"] == pytest.approx(np.std(scores, ddof=1))
+    assert f"{fmean(scores):.1f} ± " in (tmp_path / "run" / "results.md").read_text("utf-8")
+    with pytest.raises(SegrowError, match="not empty"):
+        segrow.bench(recipe, streets, "mib", tmp_path / "run")
+
+
+def test_exports_mark_published_rows_and_keep_names_as_text():
+    step = {"base": 60, "new": None, "all": 50.04, "seconds": 3, "memory_bytes": 2000}
+    results = {"recipe": "cityscapes-13-1", "task": "semantic", "holdout": None}
+    results |= {
+        "scenario": {"steps": [13, 6], "protocol": "saf"},
+        "future_classes": "",
+        "background": "",
+    }
+    texts = exported(results | {"methods": {"=a_b|%": {"avg": 55, "steps": [step]}}})
+    rows = list(csv.reader(texts[".csv"].splitlines()))
+    assert rows[1] == ["'=a_b|%", "60.0", "-", "50.0", "55.0", "2", "3"]
+    assert ["saf (published)", "65.7", "46.3", "59.6", "-", "-", "-"] in rows
+    assert r"=a\_b\textbar{}\% & 60.0 & - & 50.0" in texts[".tex"]
+    assert r"=a\_b\|%" in texts[".md"]

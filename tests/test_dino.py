@@ -143,7 +143,9 @@ def test_data_that_is_nearly_all_ignore_still_trains():
     assert segrow.train([sample], network=TINY_DINO, iterations=2).classes == ["a", "b"]
 
 
-@pytest.mark.parametrize("method", [name for name in PER_PIXEL_METHODS if name != "joint"])
+@pytest.mark.parametrize(
+    "method", [n for n, one in PER_PIXEL_METHODS.items() if n != "joint" and one.fits("patch")]
+)
 def test_every_per_pixel_method_runs_and_survives_saving(method, streets, cones, tmp_path):
     settings = {"method": method, "iterations": 3, "batch_size": 1}
     model = segrow.train(streets, classes="road,cyclist", network=TINY_DINO, **settings)

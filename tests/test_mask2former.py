@@ -11,11 +11,12 @@ from torchvision.ops import box_convert, generalized_box_iou, sigmoid_focal_loss
 
 from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.engine.config import StepConfig
-from segrow.models.mask2former.criterion import focal_loss, supervised_losses
-from segrow.models.mask2former.decoder import QueryOutput, Scene
+from segrow.models.mask2former.class_losses import focal_loss
+from segrow.models.mask2former.criterion import supervised_losses
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, values_at
 from segrow.models.mask2former.inference import find_segments, mask_logits
 from segrow.models.mask2former.matcher import match
+from segrow.models.mask2former.scene import QueryOutput, Scene
 
 THEIR_NAMES = {
     r"pixel_level_module\.encoder\.": "backbone.stages.",
@@ -158,12 +159,13 @@ def test_the_focal_loss_is_torchvisions():
     torch.testing.assert_close(focal_loss(logits, rows), expected)
 
 
-def worked_output(masks, logits, boxes=None):
+def worked_output(masks, logits, boxes=None, form=None):
     """One layer and one image. Query q's mask logits are masks[q], over a row of pixels."""
     features = torch.tensor(masks, dtype=torch.float32)[None, :, None]
     boxes = boxes and torch.tensor(boxes)[None, None]
     scene, logits = Scene([], [], [], None, features), torch.tensor(logits)[None, None].float()
-    return QueryOutput(logits, torch.eye(len(masks))[None, None], boxes, None, None, scene)
+    form = form or ("learned" if boxes is None else "selected")
+    return QueryOutput(logits, torch.eye(len(masks))[None, None], boxes, None, None, scene, form)
 
 
 def losses_of(output, ids, rows):

@@ -17,8 +17,7 @@ def logits(*probabilities):
 
 @pytest.mark.parametrize(("row", "probability"), [(0, 0.1 + 0.6), (2, 0.3)])
 def test_an_unlabelled_pixel_may_be_any_old_class(row, probability):
-    rows = {"background": 0, "old": 1, "new": 2}
-    step = SimpleNamespace(classes=("new",), student=SimpleNamespace(rows=rows))
+    step = SimpleNamespace(old_rows=[1])
     batch = pixel_batch([[[row]]])
     loss = unbiased_cross_entropy(step, batch, outputs(logits(0.1, 0.6, 0.3)))
     assert loss.item() == pytest.approx(-math.log(probability))

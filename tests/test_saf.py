@@ -11,11 +11,12 @@ from helpers import as_text, drawn, outputs, photo, pixel_batch, scenes
 
 from segrow.data.sample import IGNORE
 from segrow.methods.component import Step
-from segrow.methods.image_memory import StoredImage, shares
+from segrow.methods.image_memory import shares
 from segrow.methods.objectives import cross_entropy
 from segrow.methods.pseudo import pseudo_labelled
 from segrow.methods.saf import Saf, SafSettings, centroid, cut_out, mix
 from segrow.methods.scenery import survey
+from segrow.methods.stored_image import StoredImage
 
 
 def step_of(samples, classes, number=1):

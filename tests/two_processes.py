@@ -35,7 +35,7 @@ if __name__ == "__main__":
         model = model.learn(streets, classes=CLASSES[-1], out=out / method, **quick)
         notes[method] = [model._state.digest(), model.steps[-1].scores]
     notes["batches"] = [[len(batch.ids), batch.ids.sum().item()] for batch in seen]
-    scenario = {"protocol": "overlapped", "classes": CLASSES, "steps": [7, 1]}
+    scenario = {"protocol": "overlapped", "classes": CLASSES, "steps": [7, 1], "exclusive": []}
     notes["bench"] = segrow.bench(
         "camvid-7-1",
         streets,

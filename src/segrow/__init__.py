@@ -5,21 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segrow.api import Model, load, train
+    from segrow.data.readers import add_reader
     from segrow.data.sample import Sample
     from segrow.errors import SegrowError
     from segrow.evaluation import evaluate
     from segrow.inspection import inspect
+    from segrow.methods import add_method
+    from segrow.methods.component import Component
     from segrow.metrics.scores import Scores
     from segrow.predictions.prediction import Prediction
-    from segrow.protocol.run import bench
+    from segrow.protocol.series import bench
+    from segrow.settings import Settings
     from segrow.tour import demo
 
 __all__ = [
+    "Component",
     "Model",
     "Prediction",
     "Sample",
     "Scores",
     "SegrowError",
+    "Settings",
+    "add_method",
+    "add_reader",
     "bench",
     "demo",
     "evaluate",
@@ -30,11 +38,15 @@ __all__ = [
 
 # Names are imported on first use, so that `segrow --help` does not wait for torch.
 _HOMES = {
+    "Component": "methods.component",
+    "Settings": "settings",
+    "add_method": "methods",
+    "add_reader": "data.readers",
     "Prediction": "predictions.prediction",
     "Sample": "data.sample",
     "Scores": "metrics.scores",
     "SegrowError": "errors",
-    "bench": "protocol.run",
+    "bench": "protocol.series",
     "demo": "tour",
     "evaluate": "evaluation",
     "inspect": "inspection",

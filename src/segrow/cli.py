@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import runpy
 import signal
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ from typer import Argument, Option
 import segrow
 from segrow.errors import SegrowError, counted
 from segrow.files import check_output, existing
-from segrow.report.tables import as_text, bench_table, inspection_text, review_text, scores_table
+from segrow.report.results import results_table
+from segrow.report.tables import as_text, inspection_text, review_text, scores_table
 from segrow.team import is_follower
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ Method = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="graft, graft-strict, saf+mib, saf, mib, simcis, replay, pseudo or finetune.",
+        help="By default the best for the model. `segrow list` shows all; a+b composes.",
     ),
 ]
 Iterations = Annotated[int | None, Option(help="Updates in a step.")]
@@ -226,6 +228,8 @@ def bench(
     holdout: Annotated[
         int | None, Option(metavar="N", help="Score on one Nth of the training split, for tuning.")
     ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Repeat with N seeds, for means.")] = 1,
+    orders: Annotated[int | None, Option(metavar="N", help="Repeat with N class orders.")] = None,
     model: ModelName = None,
     task: Task = None,
     iterations: Iterations = None,
@@ -240,8 +244,9 @@ def bench(
 ) -> None:
     """Run a whole protocol: every step of every method."""
     chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
+    chosen |= {"seeds": seeds, "orders": orders}
     results = segrow.bench(recipe, **_settings(context, chosen | {"overwrite": overwrite}))
-    print(as_text(bench_table(results)))
+    print(as_text(results_table(results)))
 
 
 def main() -> None:
@@ -260,11 +265,18 @@ def main() -> None:
 
 
 @app.callback()
-def _show_notes() -> None:
+def _prepare(
+    plugin: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.py", help="Run this file first, to add methods or readers."),
+    ] = None,
+) -> None:
     from segrow.progress import log
 
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
+    for path in plugin or ():
+        runpy.run_path(str(existing(path)))
 
 
 def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:

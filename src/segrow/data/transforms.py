@@ -42,7 +42,7 @@ def resize_image(image: Pixels, size: tuple[int, int]) -> Pixels:
     """Resize to (height, width)."""
     if size == image.shape[:2]:
         return image
-    shrinks = size[0] * size[1] < image.shape[0] * image.shape[1]
+    shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
     mode = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, size[::-1], interpolation=mode))
 

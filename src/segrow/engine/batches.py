@@ -12,7 +12,7 @@ import torch
 from segrow.data.sample import Labels, Sample
 from segrow.data.transforms import Augmentation, mirror, resize_ids
 from segrow.engine.config import TrainingSettings
-from segrow.methods.component import PER_PIXEL, Batch, Component, Step
+from segrow.methods.component import QUERIES, Batch, Component, Step
 from segrow.progress import read_ahead, track
 from segrow.team import team
 
@@ -109,7 +109,7 @@ class Batches(BatchSource):
 
     def _targets(self, labels: Labels) -> Labels:
         student = self._step.student
-        if student.network.settings.family == PER_PIXEL:
+        if student.network.settings.family not in QUERIES:
             return labels
         if side := student.network.target_side:
             labels = replace(labels, ids=resize_ids(labels.ids, (side, side)))

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_vali
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
 from segrow.errors import SegrowError
-from segrow.methods import BEST_METHODS, Method, all_components, find_method
+from segrow.methods import BEST_METHODS, Method, all_components, find_method, method_defaults
 from segrow.models import Architecture, default_architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
@@ -103,13 +103,23 @@ class StepConfig:
         schema = create_model(
             "Step", __base__=TrainingSettings, network=(architecture.settings, ...), **fields
         )
-        layers = merge(for_stage(architecture.defaults, first=first), tree)
-        elsewhere = ("model", "method")
-        network = dict(validate(schema, layers, elsewhere))["network"]
-        method_name = str(asked or BEST_METHODS[network.family])
-        method = find_method(method_name, network.family)
-        tuned = for_stage(architecture.tuning.get(method_name, {}), first=first)
-        values = dict(validate(schema, merge(layers, tuned, tree, method.settings)))
+
+        def check(*layers: Mapping[str, Any], last: Mapping[str, Any] | None = None) -> Tree:
+            staged = (
+                for_stage(merge(one), first=first) for one in (architecture.defaults, *layers)
+            )
+            return dict(validate(schema, merge(*staged, tree, last or {}), ("model", "method")))
+
+        usual = check()["network"].family
+        method_name = str(asked or BEST_METHODS[usual])
+        defaults = method_defaults(method_name, usual)
+        if not defaults.get("network", {}).keys() <= architecture.settings.model_fields.keys():
+            defaults = {}  # The method is for another kind of network, which is reported below.
+        family = check(defaults)["network"].family
+        method = find_method(method_name, family)
+        of_family, of_method = (architecture.tuning.get(key, {}) for key in (family, method_name))
+        values = check(of_family, defaults, of_method, last=method.settings)
+        network = values["network"]
         used = {kind.name: values[kind.name] for kind in method.components}
         training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})
         if training.task not in architecture.tasks:

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from segrow.data.dataset import Dataset
@@ -72,7 +73,10 @@ def run_step(
     if samples is not own or any(component.companion_weight() for component in active):
         batches = source(step, samples, active, settings)
     if not trained:
-        fit(step, batches, active, config, checkpoint)
+        with ExitStack() as hooks:
+            for component in active:
+                hooks.enter_context(component.training(step))
+            fit(step, batches, active, config, checkpoint)
     for component in components if remember else ():
         component.end_step(step, samples)
         if kept := component.memory():

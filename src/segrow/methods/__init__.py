@@ -1,14 +1,31 @@
 """Methods by name. Each is a preset: one supervised objective and a list of components."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from segrow.errors import SegrowError, unknown
-from segrow.methods.component import DENSE, LEARNED, PATCH, PER_PIXEL, SELECTED, Component
+from segrow.methods.balconpas import Backtrace, balanced_mask_classification
+from segrow.methods.cil import labels_or_teacher
+from segrow.methods.comformer import QueryDistillation, unbiased_mask_classification
+from segrow.methods.component import (
+    EXCLUSIVE,
+    LEARNED,
+    PATCH,
+    PER_PIXEL,
+    PROMPTED,
+    QUERIES,
+    SELECTED,
+    SEPARATE,
+    Component,
+)
+from segrow.methods.eclipse import PromptTuning
+from segrow.methods.ewf import WeightFusion
 from segrow.methods.graft import Graft
 from segrow.methods.mask_pseudo import MaskPseudoLabels
 from segrow.methods.mib import UnbiasedDistillation
+from segrow.methods.negatives import Negatives
 from segrow.methods.objectives import (
     Objective,
     cross_entropy,
@@ -17,12 +34,16 @@ from segrow.methods.objectives import (
     unbiased_cross_entropy,
 )
 from segrow.methods.old_rows import OldRows
+from segrow.methods.plop import SurePseudoLabels
+from segrow.methods.pod import LocalPod
+from segrow.methods.proportional_memory import ProportionalMemory
 from segrow.methods.pseudo import PseudoLabels
 from segrow.methods.replay import Replay
 from segrow.methods.saf import Saf
 from segrow.methods.selection import ConsistentSelection
+from segrow.methods.ssul import Ssul, SsulMemory, binary_cross_entropy
 from segrow.methods.virtual_queries import VirtualQueries
-from segrow.settings import merge
+from segrow.settings import Tree, merge
 
 
 @dataclass(frozen=True)
@@ -30,11 +51,28 @@ class Method:
     components: tuple[type[Component], ...] = ()
     objective: Objective = cross_entropy
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """What makes it this method. They win over the user's."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """What it starts from, such as the network that it needs."""
+
+    def fits(self, family: str) -> bool:
+        return all(family in kind.families for kind in self.components)
 
 
 JOINT = "joint"
-BEST_METHODS = {PATCH: "graft", PER_PIXEL: "mib", SELECTED: "simcis", LEARNED: "pseudo"}
+BEST_METHODS = {
+    PATCH: "graft",
+    PER_PIXEL: "mib",
+    SELECTED: "simcis",
+    LEARNED: "pseudo",
+    SEPARATE: "ssul",
+    EXCLUSIVE: "comformer",
+    PROMPTED: "eclipse",
+}
 """The default for each family of networks."""
+
+_SSUL = {"network.heads": "separate", "later.freeze_batch_norm": True}
+_COMFORMER = {"network.form": "exclusive", "masks": {"threshold": 0, "least_share": 0.5}}
 
 PER_PIXEL_METHODS = {
     "finetune": Method(),
@@ -46,26 +84,80 @@ PER_PIXEL_METHODS = {
     "replay-128": Method((PseudoLabels, Replay), settings={"replay.samples": 128}),
     "saf": Method((PseudoLabels, Saf)),
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
+    "saf-plus": Method((Saf, UnbiasedDistillation), unbiased_cross_entropy, {"saf.align": False}),
+    "plop": Method((SurePseudoLabels, LocalPod)),
+    "ssul": Method((Ssul,), binary_cross_entropy, defaults=_SSUL),
+    "ssul-m": Method((Ssul, SsulMemory), binary_cross_entropy, defaults=_SSUL),
+    "ewf": Method(
+        (UnbiasedDistillation, OldRows, WeightFusion), unbiased_cross_entropy, {"old_rows.rate": 0}
+    ),
+    "cil": Method(objective=labels_or_teacher),
     "graft": Method((Graft,), soft_labels),
     "graft-strict": Method((Graft,), soft_labels, {"graft.strict": True}),
 }
 
+
+def _for_queries(
+    *components: type[Component], objective: Objective = mask_classification, **more: Any
+) -> Method:
+    return Method((OldRows, *components), objective, **more)
+
+
 QUERY_METHODS = {
-    name: Method((OldRows, *components), mask_classification)
-    for name, components in {
-        "finetune": (),
-        JOINT: (),
-        "pseudo": (MaskPseudoLabels,),
-        "replay": (MaskPseudoLabels, Replay),
-        "csl": (MaskPseudoLabels, ConsistentSelection),
-        "vq": (MaskPseudoLabels, VirtualQueries),
-        "simcis": (MaskPseudoLabels, ConsistentSelection, VirtualQueries),
-    }.items()
+    "finetune": _for_queries(),
+    JOINT: _for_queries(),
+    "pseudo": _for_queries(MaskPseudoLabels),
+    "replay": _for_queries(MaskPseudoLabels, Replay),
+    "csl": _for_queries(MaskPseudoLabels, ConsistentSelection),
+    "vq": _for_queries(MaskPseudoLabels, VirtualQueries),
+    "simcis": _for_queries(MaskPseudoLabels, ConsistentSelection, VirtualQueries),
+    "simcis-plus": _for_queries(
+        MaskPseudoLabels, ConsistentSelection, VirtualQueries, Negatives, defaults={"vq.length": 40}
+    ),
+    "mib": _for_queries(
+        QueryDistillation,
+        objective=unbiased_mask_classification,
+        settings={"distil.adaptive": False},
+        defaults=_COMFORMER,
+    ),
+    "plop": _for_queries(MaskPseudoLabels, LocalPod, defaults=_COMFORMER),
+    "comformer": _for_queries(MaskPseudoLabels, QueryDistillation, defaults=_COMFORMER),
+    "eclipse": _for_queries(
+        PromptTuning,
+        defaults={"network.form": "prompted", "later": {"class_weight": 10, "learning_rate": 5e-4}},
+    ),
+    "balconpas": _for_queries(
+        MaskPseudoLabels,
+        Backtrace,
+        ProportionalMemory,
+        objective=balanced_mask_classification,
+        settings={"masks.on_stored": False},
+        defaults={"network.form": "learned", "masks.threshold": 0},
+    ),
 }
 
 
+def add_method(name: str, *components: type[Component], objective: Objective | None = None) -> None:
+    """Make `components` a method, for the families that all of them fit."""
+    if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+        raise SegrowError(f"A method's name is small letters, digits and hyphens, not '{name}'.")
+    for kind in components:
+        if all_components().get(kind.name, kind) is not kind:
+            raise SegrowError(f"There already is a component named '{kind.name}'.")
+    if name in PER_PIXEL_METHODS or name in QUERY_METHODS:
+        raise SegrowError(f"There already is a method named '{name}'.")
+    PER_PIXEL_METHODS[name] = Method(components, objective or cross_entropy)
+    QUERY_METHODS[name] = _for_queries(*components, objective=objective or mask_classification)
+
+
 def methods_for(family: str) -> dict[str, Method]:
-    return PER_PIXEL_METHODS if family in DENSE else QUERY_METHODS
+    return QUERY_METHODS if family in QUERIES else PER_PIXEL_METHODS
+
+
+def method_defaults(name: str, family: str) -> Tree:
+    """Those of `a` or `a+b`, which may change the network's family to a related one."""
+    parts = (methods_for(family).get(part, Method()) for part in name.split("+"))
+    return merge(*(part.defaults for part in parts))
 
 
 def all_components() -> dict[str, type[Component]]:
@@ -75,11 +167,7 @@ def all_components() -> dict[str, type[Component]]:
 
 def find_method(name: str, family: str) -> Method:
     """Look up `a`, or compose `a+b`: all components, under plain cross-entropy if either is."""
-    fitting = {
-        known: method
-        for known, method in methods_for(family).items()
-        if all(family in kind.families for kind in method.components)
-    }
+    fitting = {known: one for known, one in methods_for(family).items() if one.fits(family)}
     parts = []
     for part in name.split("+"):
         if part in fitting:

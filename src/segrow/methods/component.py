@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import IGNORE, Sample
-from segrow.errors import SegrowError
+from segrow.errors import SegrowError, listed
 from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
 from segrow.models.transfer import send
@@ -22,10 +23,11 @@ IGNORED_ROW = -1
 MOST_INFLATED_BYTES = 2**30
 PIXELS = "pixels"
 """The key under which a memory keeps pixels of training images, if it keeps any."""
-PER_PIXEL, SELECTED, LEARNED = "per-pixel", "selected-query", "learned-query"
-PATCH = "patch"
+PER_PIXEL, PATCH, SEPARATE = "per-pixel", "patch", "separate-head"
 DENSE = (PER_PIXEL, PATCH)
-"""The families that classify pixels, not masks."""
+"""The families that classify pixels by a softmax."""
+QUERIES = ("selected-query", "learned-query", "exclusive-query", "prompted-query")
+SELECTED, LEARNED, EXCLUSIVE, PROMPTED = QUERIES
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,21 @@ class Step:
     """One pass over `samples` in augmented batches, for statistics. Each process sees all."""
     sections: Mapping[str, Any] = field(default_factory=dict)
     """The settings of the method's components, by their names."""
+
+    @property
+    def old_rows(self) -> list[int]:
+        """Of the classes that this step does not label."""
+        return [row for name, row in self.student.rows.items() if row and name not in self.classes]
+
+    def refuse_known_classes(self, method: str, advice: str = "") -> None:
+        """For a method that leaves the old classes as they are."""
+        if known := [
+            name for name in self.classes if self.teacher and name in self.teacher.classes
+        ]:
+            raise SegrowError(
+                f"{method} leaves old classes as they are, so it cannot improve {listed(known)}. "
+                f"{advice or 'Name'} only new classes in --classes."
+            )
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.number, *purpose])
@@ -72,6 +89,19 @@ class Batch:
     seed: int = 0
     progress: float = 0
     """The share of the step's iterations that came before."""
+    image_weights: Tensor | None = None
+    """(B,): in a per-pixel supervised loss."""
+
+    def with_pixel_rows(self, rows: Tensor) -> "Batch":
+        """The batch whose `pixel_rows` are these."""
+        every = torch.arange(1, self.labelled.shape[1], device=rows.device)
+        return replace(self, ids=rows - 1, rows=every.expand(len(rows), -1))
+
+    def is_own(self, step: Step) -> Tensor:
+        """(B,): whether each image is the step's own, and not one from a memory."""
+        rows = step.student.rows
+        own = send([rows[name] for name in step.classes], self.labelled.device)
+        return self.labelled.index_select(1, own).all(dim=1)
 
     def pixel_rows(self) -> Tensor:
         """(B, h, w): each pixel's row, 0 if unlabelled, or IGNORED_ROW."""
@@ -137,6 +167,10 @@ class Component:
     def choose_data(self, step: Step, samples: Sequence[Sample]) -> Sequence[Sample]:
         """The uncropped samples to train on, given those chosen so far."""
         return samples
+
+    def training(self, step: Step) -> AbstractContextManager[None]:
+        """Encloses all of the step's iterations."""
+        return nullcontext()
 
     def companion_weight(self) -> float:
         """The loss weight of companions. At 0 none are asked for."""

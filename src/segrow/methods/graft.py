@@ -8,7 +8,6 @@ from pydantic import Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.errors import SegrowError, listed
 from segrow.methods.component import IGNORED_ROW, PATCH, Batch, Component, Forward, Step
 from segrow.methods.feature_memory import FeatureMemory, places_in_class
 from segrow.models.dino.network import Dino, Patches
@@ -66,12 +65,8 @@ class Graft(Component):
     def begin_step(self, step: Step) -> None:
         assert step.teacher
         assert isinstance(step.student.network, Dino)
-        known = [name for name in step.classes if name in step.teacher.classes]
-        if self.settings.strict and known:
-            raise SegrowError(
-                f"graft-strict leaves old classes as they are, so it cannot improve "
-                f"{listed(known)}. Use --method graft, or name only new classes in --classes."
-            )
+        if self.settings.strict:
+            step.refuse_known_classes("graft-strict", "Use --method graft, or name")
         step.student.network.train_only_newest_branch(adjusts_old_rows=not self.settings.strict)
         self._student, self._teacher = step.student, step.teacher
         self._weights = self._replay_weights(step, self.store) if self.store else np.zeros(0)

@@ -1,81 +1,18 @@
 """A bounded store of labelled pixels, shared between the steps by their sizes (SAF Eq. 1)."""
 
-import io
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
+from typing import ClassVar
 
-import numpy as np
 import torch
-from PIL import Image
 from pydantic import BaseModel, Field
 from torch import Tensor
 
-from segrow.data.sample import IGNORE, Labels, Sample, Segment
+from segrow.data.sample import Sample
 from segrow.methods.component import PIXELS, Component, Step, byte_tensor, inflate
+from segrow.methods.stored_image import StoredImage
 from segrow.settings import Settings
-
-DEFAULT_BUDGET = 128
-OPAQUE = 255
-
-
-class StoredImage(BaseModel):
-    """Part of a frame as one WebP file, whose alpha channel holds the labels.
-
-    IGNORE pixels are transparent, and their colours are not stored.
-    """
-
-    id: str
-    frame: tuple[int, int]
-    """The whole frame's (height, width)."""
-    corner: tuple[int, int]
-    """The stored part's (top, left) in it."""
-    segments: tuple[Segment, ...]
-    labelled: tuple[str, ...]
-    centroid: tuple[float, float] | None = None
-    """The anchor's (x, y) in the frame, for SAF."""
-    webp: bytes = Field(b"", exclude=True)
-
-    @classmethod
-    def pack(cls, sample: Sample, quality: int | None = None) -> "StoredImage":
-        """Store all but the IGNORE pixels: exactly, or at a WebP `quality`. Labels stay exact."""
-        labels = sample.labels
-        kept = labels.ids != IGNORE
-        alpha = np.where(kept, OPAQUE - 1 - labels.ids, 0).clip(min=0).astype(np.uint8)
-        picture = Image.fromarray(np.dstack([sample.image * kept[..., None], alpha]))
-        box = picture.getbbox() or (0, 0, 1, 1)
-        file = io.BytesIO()
-        picture.crop(box).save(file, "WEBP", lossless=quality is None, quality=quality or 80)
-        return cls(
-            id=sample.id,
-            frame=(picture.height, picture.width),
-            corner=(box[1], box[0]),
-            segments=labels.segments,
-            labelled=tuple(sorted(labels.labelled)),
-            webp=file.getvalue(),
-        )
-
-    def unpack(self) -> Sample:
-        with Image.open(io.BytesIO(self.webp), formats=["WEBP"]) as picture:
-            pixels = np.asarray(picture.convert("RGBA"))
-        alpha = pixels[..., 3].astype(np.int16)
-        ids = np.where(alpha > 0, OPAQUE - 1 - alpha, IGNORE).astype(np.int16)
-        labels = Labels(ids, self.segments, frozenset(self.labelled))
-        return Sample(self.id, pixels[..., :3] * (alpha > 0)[..., None], labels)
-
-    def keeping(self, names: Mapping[str, str]) -> "StoredImage | None":
-        """With classes renamed, and the pixels of all others erased. None if none is left."""
-        part = self.unpack()
-        erased = part.labels.mask_of({s.name for s in self.segments}.difference(names))
-        labels = part.labels.relabel(names)
-        ids = np.where(erased, IGNORE, labels.ids)
-        if not (ids >= 0).any():
-            return None
-        packed = StoredImage.pack(Sample(self.id, part.image, replace(labels, ids=ids)))
-        corner = (self.corner[0] + packed.corner[0], self.corner[1] + packed.corner[1])
-        placed = {"frame": self.frame, "corner": corner, "centroid": self.centroid}
-        return packed.model_copy(update=placed)
 
 
 class Shelf(BaseModel):
@@ -86,15 +23,17 @@ class Shelf(BaseModel):
 
 
 class Contents(BaseModel):
-    budget: int = DEFAULT_BUDGET
+    budget: int
     shelves: list[Shelf] = []
     anchor: str | None = None
     """The class that the centroids are of."""
+    counts: dict[str, int] = {}
+    """For BalConpas: each class's segments in all data so far."""
 
 
 class MemorySettings(Settings):
     samples: int | None = Field(None, ge=1)
-    """Images in the memory, of all steps together. By default as many as before, at first 128."""
+    """Images in the memory, of all steps together. By default as many as before."""
     quality: int | None = Field(None, ge=1, le=100)
     """A WebP quality for lossy storage. By default storage is lossless."""
 
@@ -103,11 +42,12 @@ class ImageMemory(Component):
     """Base of the components that keep pixels."""
 
     keeps_memory = True
+    default_budget: ClassVar[int] = 128
     settings: MemorySettings
 
     def __init__(self, settings: MemorySettings) -> None:
         super().__init__(settings)
-        self.contents = Contents()
+        self.contents = Contents(budget=settings.samples or self.default_budget)
 
     @property
     def stored(self) -> list[StoredImage]:
@@ -116,7 +56,6 @@ class ImageMemory(Component):
     def store(self, step: Step, pack: Callable[[int], StoredImage | None]) -> None:
         """Draw the step's share among the samples that `pack` accepts, and make room for it."""
         contents = self.contents
-        contents.budget = self.settings.samples or contents.budget
         sizes = [*(shelf.step_size for shelf in contents.shelves), len(step.samples)]
         *old_shares, share = shares(sizes, contents.budget)
         packed = map(pack, step.rng().permutation(len(step.samples)).tolist())
@@ -125,9 +64,17 @@ class ImageMemory(Component):
                 del shelf.images[kept:]
             contents.shelves.append(Shelf(step_size=len(step.samples), images=images))
 
+    def pack_whole(self, sample: Sample) -> StoredImage:
+        return StoredImage.pack(sample, self.settings.quality, whole=True)
+
+    def hold(self, step: Step, images: list[StoredImage]) -> None:
+        """For a memory that chooses by class: replace all that it holds."""
+        self.contents.shelves = [Shelf(step_size=len(step.samples), images=images)]
+
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
         contents = self.contents
         contents.anchor = names.get(contents.anchor or "")
+        contents.counts = {names[old]: n for old, n in contents.counts.items() if old in names}
         for shelf in contents.shelves:
             shelf.images = list(filter(None, (image.keeping(names) for image in shelf.images)))
 
@@ -140,6 +87,7 @@ class ImageMemory(Component):
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         self.contents = Contents.model_validate_json(inflate(memory["index"]))
+        self.contents.budget = self.settings.samples or self.contents.budget
         if self.stored:
             files = memory[PIXELS].split(memory["lengths"].tolist())
             for image, file in zip(self.stored, files, strict=True):

@@ -7,9 +7,9 @@ from pydantic import Field
 from torch.nn.utils.rnn import pad_sequence
 
 from segrow.data.sample import IGNORE, UNLABELLED
-from segrow.methods.component import LEARNED, SELECTED, Batch, Component, Forward, Step
-from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.inference import Segments, find_segments
+from segrow.methods.component import EXCLUSIVE, LEARNED, SELECTED, Batch, Component, Forward, Step
+from segrow.models.mask2former.inference import LEAST_SHARE_WON, Segments, find_segments
+from segrow.models.mask2former.scene import QueryOutput
 from segrow.settings import Settings
 
 DEFAULT_THRESHOLD = 0.35
@@ -18,16 +18,20 @@ DEFAULT_THRESHOLD = 0.35
 class MaskPseudoSettings(Settings):
     threshold: float | None = Field(default=None, ge=0, le=1)
     """The score that a segment needs. By default 0.35, or 0 if every pixel has some class."""
+    least_share: float = Field(default=LEAST_SHARE_WON, ge=0, le=1)
+    """Of its mask, that a segment must keep against the labels and its rivals."""
+    on_stored: bool = True
+    """Whether images from a memory are labelled too."""
 
 
 class MaskPseudoLabels(Component):
     name = "masks"
-    families = (SELECTED, LEARNED)
+    families = (SELECTED, LEARNED, EXCLUSIVE)
     settings_type = MaskPseudoSettings
     settings: MaskPseudoSettings
 
     def begin_step(self, step: Step) -> None:
-        student = step.student
+        self._step, student = step, step.student
         self._semantic = student.task == "semantic"
         fills_frame = self._semantic and not student.has_background
         default = 0 if fills_frame else DEFAULT_THRESHOLD
@@ -41,6 +45,9 @@ class MaskPseudoLabels(Component):
         found = [self._segments(batch, teacher, i) for i in range(len(batch.ids))]
         ids = torch.stack([segments.ids for segments in found])
         rows = pad_sequence([segments.rows for segments in found], batch_first=True)
+        if not self.settings.on_stored:
+            own = batch.is_own(self._step)
+            ids, rows = ids.masked_fill(~own[:, None, None], UNLABELLED), rows * own[:, None]
         return replace(
             batch,
             ids=torch.where(ids >= 0, ids + batch.rows.shape[1], batch.ids),
@@ -57,6 +64,7 @@ class MaskPseudoLabels(Component):
             taken=truth >= 0,
             ignored=truth == IGNORE,
             overlaps="score" if self._semantic else "lead",
+            least_share=self.settings.least_share,
         )
         if not len(rows):
             return Segments(ids, rows)

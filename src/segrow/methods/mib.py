@@ -21,8 +21,7 @@ class UnbiasedDistillation(Component):
     settings: DistillationSettings
 
     def begin_step(self, step: Step) -> None:
-        rows = step.student.rows
-        self._old_rows = [rows[name] for name in step.student.classes if name not in step.classes]
+        self._old_rows = step.old_rows
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         loss = unbiased_distillation(forward.student.logits, forward.teacher.logits, self._old_rows)

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.methods.component import IGNORED_ROW, Batch, Forward, Step
+from segrow.models.mask2former.class_losses import ClassLoss
 from segrow.models.mask2former.criterion import supervised_losses
-from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.matcher import Matching, match
+from segrow.models.mask2former.scene import QueryOutput
 from segrow.models.mask2former.settings import Mask2FormerSettings
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
@@ -24,15 +25,13 @@ Objective = Callable[[Step, Batch, Forward], Tensor]
 
 def cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """SAF Eq. 6, 13 and 14: each part's mean cross-entropy, times the part's weight."""
-    return _weighted_nll(_log_probabilities(batch, forward.student), batch)
+    return weighted_nll(_log_probabilities(batch, forward.student), batch)
 
 
 def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """MiB's: an unlabelled pixel may be any class that the step does not label."""
     log_p = _log_probabilities(batch, forward.student)
-    hidden = [row for name, row in step.student.rows.items() if name not in step.classes]
-    unlabelled = log_p.index_select(1, send(hidden, log_p.device)).logsumexp(dim=1, keepdim=True)
-    return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
+    return weighted_nll(with_hidden_as_unlabelled(log_p, step, 1), batch)
 
 
 def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
@@ -44,24 +43,19 @@ def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
     # Where a class was looked for, the labels already say that these pixels are not it.
     q = teacher.masked_fill(batch.labelled[:, :old, None, None], -torch.inf).softmax(dim=1)
     unlabelled = (q * log_p[:, :old]).sum(dim=1, keepdim=True)
-    return _weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
+    return weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
 
 
-def mask_classification(step: Step, batch: Batch, forward: Forward) -> Tensor:
+def mask_classification(
+    step: Step, batch: Batch, forward: Forward, class_loss: ClassLoss | None = None
+) -> Tensor:
     """Mask2Former's: class, mask and box losses on the queries that match a segment."""
-    matching = match_queries(step, batch, forward.student)
-    forward.matching = matching._replace(
-        segment_count=fmean(team().exchange(matching.segment_count))
-    )
-    losses = supervised_losses(
-        forward.student,
-        batch.ids,
-        forward.matching,
-        query_settings(step).points,
-        batch.generator(1),
-    )
-    if forward.student.penalty is not None:
-        losses["penalty"] = forward.student.penalty
+    output, matching = forward.student, match_queries(step, batch, forward.student)
+    matching = matching._replace(segment_count=fmean(team().exchange(matching.segment_count)))
+    forward.matching, points = matching, query_settings(step).points
+    losses = supervised_losses(output, batch.ids, matching, points, batch.generator(1), class_loss)
+    if output.penalty is not None:
+        losses["penalty"] = output.penalty
     return torch.stack(list(losses.values())).sum()
 
 
@@ -77,22 +71,42 @@ def query_settings(step: Step) -> Mask2FormerSettings:
     return settings
 
 
-def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
+def full_size(output: PixelOutput, batch: Batch) -> Tensor:
+    """The logits at the size of the labels."""
     logits, size = output.logits.contiguous(), batch.ids.shape[-2:]
-    return (logits if logits.shape[-2:] == size else resize(logits, size)).log_softmax(dim=1)
+    return logits if logits.shape[-2:] == size else resize(logits, size)
 
 
-def _weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:
-    rows, parts = batch.pixel_rows(), len(batch.weights)
-    costs = functional.nll_loss(log_p, rows, ignore_index=IGNORED_ROW, reduction="none")
-    terms = []
-    for weight, part, part_rows in zip(
-        batch.weights, costs.chunk(parts), rows.chunk(parts), strict=True
+def with_hidden_as_unlabelled(log_p: Tensor, step: Step, dim: int) -> Tensor:
+    """Row 0 takes in the probability of each class that the step does not label."""
+    hidden = log_p.index_select(dim, send([0, *step.old_rows], log_p.device))
+    rest = log_p.narrow(dim, 1, log_p.shape[dim] - 1)
+    return torch.cat([hidden.logsumexp(dim, keepdim=True), rest], dim)
+
+
+def weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:
+    costs = functional.nll_loss(
+        log_p, batch.pixel_rows(), ignore_index=IGNORED_ROW, reduction="none"
+    )
+    return weighted_mean(costs, batch)
+
+
+def weighted_mean(costs: Tensor, batch: Batch) -> Tensor:
+    """Of costs (B, h, w): each part's mean over the pixels that count, times the part's weight."""
+    if batch.image_weights is not None:
+        costs = costs * batch.image_weights[:, None, None]
+    terms, parts = [], len(batch.weights)
+    for weight, part, rows in zip(
+        batch.weights, costs.chunk(parts), batch.pixel_rows().chunk(parts), strict=True
     ):
-        pixel_weights = _pixel_weights(part_rows, log_p.shape[1], batch.balance)
+        pixel_weights = _pixel_weights(rows, batch.labelled.shape[1], batch.balance)
         # A part with no target at all has a loss of 0, not 0 / 0.
         terms.append(weight * (part * pixel_weights).sum() / pixel_weights.sum().clamp(min=1))
     return torch.stack(terms).sum()
+
+
+def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
+    return full_size(output, batch).log_softmax(dim=1)
 
 
 def _pixel_weights(rows: Tensor, row_count: int, balance: float) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from pydantic import Field
 
-from segrow.methods.component import LEARNED, SELECTED, Batch, Component, Forward, Step
+from segrow.methods.component import PER_PIXEL, QUERIES, Batch, Component, Forward, Step
 from segrow.settings import Settings
 
 
@@ -20,7 +20,7 @@ class OldRows(Component):
     """
 
     name = "old_rows"
-    families = (SELECTED, LEARNED)
+    families = (PER_PIXEL, *QUERIES)
     settings_type = OldRowSettings
     settings: OldRowSettings
 

@@ -1,12 +1,13 @@
 """Simple replay: whole images of earlier steps, with the labels that their step gave them."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from segrow.data.sample import IGNORE, LazySamples, Sample
-from segrow.methods.component import DENSE, LEARNED, SELECTED, Step
-from segrow.methods.image_memory import ImageMemory, MemorySettings, StoredImage
+from segrow.methods.component import DENSE, EXCLUSIVE, LEARNED, SELECTED, Step
+from segrow.methods.image_memory import ImageMemory, MemorySettings
 from segrow.methods.pseudo import pseudo_labelled
 
 
@@ -14,7 +15,7 @@ class Replay(ImageMemory):
     """Trains on one stored image for each new one, as SAF trains on one mixed image."""
 
     name = "replay"
-    families = (*DENSE, SELECTED, LEARNED)
+    families: ClassVar[tuple[str, ...]] = (*DENSE, SELECTED, LEARNED, EXCLUSIVE)
     settings_type = MemorySettings
 
     def begin_step(self, step: Step) -> None:
@@ -32,4 +33,4 @@ class Replay(ImageMemory):
         return self._replayed[int(rng.integers(len(self._replayed)))]
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
-        self.store(step, lambda index: StoredImage.pack(step.samples[index], self.settings.quality))
+        self.store(step, lambda index: self.pack_whole(step.samples[index]))

@@ -11,8 +11,9 @@ from segrow.data.names import respell
 from segrow.data.sample import IGNORE, UNLABELLED, Labels, Sample
 from segrow.data.transforms import resize_ids
 from segrow.methods.component import Step
-from segrow.methods.image_memory import ImageMemory, MemorySettings, StoredImage
+from segrow.methods.image_memory import ImageMemory, MemorySettings
 from segrow.methods.scenery import survey
+from segrow.methods.stored_image import StoredImage
 from segrow.progress import log
 from segrow.settings import Names
 

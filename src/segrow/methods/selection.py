@@ -27,7 +27,7 @@ class ConsistentSelection(Component):
 
     def begin_step(self, step: Step) -> None:
         assert isinstance(step.student.network, Mask2Former)
-        self._decoder = step.student.network.decoder
+        self._decoder = step.student.network.selecting_decoder
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         settings, teacher, scene = self.settings, forward.teacher, forward.student.scene

@@ -1,6 +1,5 @@
 """SimCIS's virtual queries (Eq. 7 to 11): stored queries that stand in for absent classes."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,20 +8,19 @@ from pydantic import Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.methods.component import SELECTED, Batch, Component, Forward, Step, byte_tensor, inflate
+from segrow.methods.component import SELECTED, Batch, Component, Forward, Step
 from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
 from segrow.methods.objectives import match_queries
-from segrow.models.mask2former.criterion import focal_loss
-from segrow.models.mask2former.decoder import QueryOutput
+from segrow.methods.query_codes import pack, unpack
+from segrow.models.mask2former.class_losses import focal_loss
 from segrow.models.mask2former.matcher import Matching
 from segrow.models.mask2former.network import Mask2Former
+from segrow.models.mask2former.scene import QueryOutput
 from segrow.models.transfer import send
 from segrow.settings import Settings
 from segrow.team import team
 
 DEFAULT_LENGTH = 80
-LEVELS = 127
-"""Stored values are whole multiples of a vector's largest one, divided by this."""
 
 
 class VirtualQuerySettings(Settings):
@@ -49,11 +47,9 @@ class VirtualQueries(Component):
 
     def begin_step(self, step: Step) -> None:
         assert isinstance(step.student.network, Mask2Former)
-        self._decoder, self._device = step.student.network.decoder, step.student.device
+        self._decoder, self._device = step.student.network.selecting_decoder, step.student.device
         self.load_state(self.state())
-        self._old_rows = [
-            row for name, row in step.student.rows.items() if row and name not in step.classes
-        ]
+        self._old_rows = step.old_rows
         self._weights = np.zeros(len(self._old_rows))
         if self.settings.per_image:
             counts = count_pseudo_segments(step)[self._old_rows]
@@ -105,22 +101,15 @@ class VirtualQueries(Component):
         if not self.queues:
             return {}
         queues = dict(sorted(self.queues.items()))
-        queries = torch.cat(list(queues.values())).cpu()
-        steps = (queries.abs().amax(dim=1, keepdim=True) / LEVELS).clamp(min=1e-4).half()
-        codes = (queries / steps).round().clamp(-LEVELS, LEVELS).to(torch.int8)
-        return {
-            "codes": byte_tensor(zlib.compress(codes.numpy().tobytes())),
-            "steps": steps,
+        return pack(torch.cat(list(queues.values()))) | {
             "sizes": torch.tensor([(row, len(queue)) for row, queue in queues.items()]),
             "length": torch.tensor(self._length),
         }
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
         self._length = self.settings.length or int(memory["length"])
-        codes = byte_tensor(inflate(memory["codes"])).view(torch.int8)
-        queries = codes.view(len(memory["steps"]), -1) * memory["steps"].float()
         rows, sizes = memory["sizes"].T.tolist()
-        queues = (queue[-self._length :] for queue in queries.split(sizes))
+        queues = (queue[-self._length :] for queue in unpack(memory).split(sizes))
         self.queues = dict(zip(rows, queues, strict=True))
 
 

@@ -57,6 +57,6 @@ def _add_all(
         share = team().share(range(len(data)))
         for truth, prediction in track(pairs(share), len(share), "Scoring"):
             metric.add(truth, prediction)
-        return metric.counts
+        return metric.counts.copy()
 
     metric.counts[:] = sum(team().gather(count_share))

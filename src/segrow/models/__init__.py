@@ -23,7 +23,7 @@ class Architecture:
     """Settings of every step, and under `first` and `later` those of some."""
     tasks: tuple[Task, ...] = ("semantic",)
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By method, where its best settings differ from `defaults`."""
+    """By family or by method, where the best settings differ from `defaults`."""
 
     def build(self, settings: NetworkSettings, class_count: int, *, pretrained: bool) -> Network:
         make: Any = self.network
@@ -112,7 +112,7 @@ def _light_mask2former(backbone: str) -> Architecture:
         "decay_vectors": False,
         "clip_norm": 1,
         "old_rows": {"rate": 2e-4},
-        "vq": {"per_image": 10},
+        "vq": {"per_image": 40},
         "csl": {"weight": 8},
         "masks": {"threshold": 0.3},
         # At the published class weight, a short schedule leaves duplicates sharing one score.
@@ -121,7 +121,10 @@ def _light_mask2former(backbone: str) -> Architecture:
         "later": {"learning_rate": 2e-6, "classifier_rate": 5000, "batch_size": 4, "epochs": 8},
     }
     # With nothing to show them the old classes, fast new rows would take over their lookalikes.
-    tuning = {name: {"later": {"classifier_rate": 1500}} for name in ("pseudo", "csl")}
+    tuning: dict[str, Any] = {name: {"later.classifier_rate": 1500} for name in ("pseudo", "csl")}
+    plastic = {"learning_rate": 3e-5, "classifier_rate": 100, "old_rows.rate": 0.01}
+    for form in ("learned", "exclusive", "prompted"):
+        tuning[f"{form}-query"] = {"class_weight": 2, "network.threshold": 0.5, "later": plastic}
     return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning)
 
 

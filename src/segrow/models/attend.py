@@ -13,7 +13,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None
     scores = (queries * queries.shape[-1] ** -0.5) @ _centred(keys).mT
     if allowed is not None:
         scores += (allowed.to(scores.dtype) - 1) * 1e4
-    return scores.softmax(dim=-1) @ values
+    attended: Tensor = scores.softmax(dim=-1) @ values
+    return attended
 
 
 def unfuse(attention: nn.Module) -> None:

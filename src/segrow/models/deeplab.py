@@ -1,8 +1,10 @@
 """DeepLabV3 (Chen et al., 2017), optionally with the decoder of V3+ (Chen et al., 2018)."""
 
+import copy
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -18,6 +20,12 @@ class DeepLabSettings(NetworkSettings):
     """Refine the output at stride 4, as DeepLabV3+ does."""
     output_stride: Literal[8, 16, 32] = 32
     width: int = Field(128, ge=8, le=2048)
+    heads: Literal["shared", "separate"] = "shared"
+    """SSUL's are separate: one for "unknown" and one for each step, with sigmoid outputs."""
+
+    @property
+    def family(self) -> str:
+        return "separate-head" if self.heads == "separate" else super().family
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -62,8 +70,28 @@ class Decoder(nn.Module):
         return fused
 
 
+class SeparateHeads(nn.ModuleList):
+    def __init__(self, channels: int, class_count: int) -> None:
+        super().__init__(
+            nn.Sequential(conv_block(channels, channels, 3), GrowingClassifier(channels, rows - 1))
+            for rows in (1, class_count)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([head(features) for head in self], dim=1)
+
+    def grow(self, count: int) -> None:
+        """New classes start as copies of "unknown"."""
+        if count:
+            self.append(copy.deepcopy(self[0]))
+            last = self[-1].get_submodule("1")
+            last.weight, last.bias = (
+                nn.Parameter(torch.cat([p] * count)) for p in last.parameters()
+            )
+
+
 class DeepLabV3(Network):
-    classifier: GrowingClassifier
+    classifier: GrowingClassifier | SeparateHeads
 
     def __init__(self, settings: DeepLabSettings, class_count: int, *, pretrained: bool) -> None:
         super().__init__(settings)
@@ -78,8 +106,11 @@ class DeepLabV3(Network):
         self.pyramid = AtrousPyramid(deep_channels, width, rates)
         widths = [width, *(width // 2 if stage == 1 else width for stage in reversed(skips))]
         self.decoders = nn.ModuleList(map(Decoder, widths, reversed(fine_channels), widths[1:]))
-        self.refine = nn.Identity() if skips else conv_block(width, width, 3)
-        self.classifier = GrowingClassifier(widths[-1], class_count)
+        separate = settings.heads == "separate"
+        self.refine = nn.Identity() if skips or separate else conv_block(width, width, 3)
+        self.classifier = (SeparateHeads if separate else GrowingClassifier)(
+            widths[-1], class_count
+        )
 
     def forward(self, images: Tensor) -> PixelOutput:
         *fine_maps, deep = self.backbone(images)
@@ -89,7 +120,14 @@ class DeepLabV3(Network):
         return PixelOutput(self.classifier(self.refine(features)))
 
     def class_parameters(self) -> list[nn.Parameter]:
-        return list(self.classifier.parameters())
+        last = (one for one in self.classifier.modules() if isinstance(one, GrowingClassifier))
+        return [parameter for layer in last for parameter in layer.parameters()]
+
+    def distilled_parts(self) -> list[nn.Module]:
+        children = self.backbone.get_submodule("stages").named_children()
+        stages = (stage for name, stage in children if name.startswith("layer"))
+        ends = ([one for one in stage.modules() if isinstance(one, nn.ReLU)] for stage in stages)
+        return [*(activations[-1] for activations in ends), self.pyramid]
 
     def grow(self, count: int) -> None:
         self.classifier.grow(count)

@@ -64,6 +64,10 @@ class Network(nn.Module, ABC):
         """The (height, width) that `image` is resized to, for training and for prediction."""
         return working_size(image, self.settings.short_side, self.settings.enlarge)
 
+    def distilled_parts(self) -> list[nn.Module]:
+        """Those whose maps feature distillation compares. Of a ReLU, that is its input."""
+        return []
+
     def run_part(self, part: nn.Module, *inputs: Any) -> Any:
         if self.training and self.recomputes:
             return checkpoint(part, *inputs, use_reentrant=False, preserve_rng_state=False)

@@ -1,9 +1,7 @@
-"""`bench`: run the planned steps, share step 1 and reuse what is finished."""
+"""One run of a protocol: take the planned steps, share step 1 and reuse what is finished."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from segrow.data.census import take_census
 from segrow.data.dataset import Dataset
@@ -13,55 +11,27 @@ from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import Task
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
-from segrow.engine.launch import teamwork
 from segrow.engine.scoring import score_model
-from segrow.engine.state import MANIFEST, ModelState, load_state, save_state
+from segrow.engine.state import ModelState, load_state, save_state
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
-from segrow.files import PathLike, digest, read_json, write_json
+from segrow.files import PathLike, digest, read_json, write_json, write_whole
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
-from segrow.protocol.jobs import Job, last_record, plan_jobs, resolve_configs
-from segrow.recipes import Scenario, find_recipe
+from segrow.protocol.jobs import Job, last_record, plan_jobs
+from segrow.recipes import Scenario
+from segrow.report.results import exported
 from segrow.scenario import group_classes, plan_steps
-from segrow.settings import Tree, merge, split_names
+from segrow.settings import Tree
 from segrow.team import team
-from segrow.workspace import Workspace, claimed
+from segrow.workspace import Workspace
 
 RESULTS = "results.json"
 FORMAT_VERSION = 1
 HOLDOUT_RUN_LENGTH = 8
 
 
-def bench(
-    recipe: PathLike,
-    data: PathLike,
-    methods: str | Sequence[str],
-    out: PathLike,
-    *,
-    holdout: int | None = None,
-    overwrite: bool = False,
-    **settings: Any,
-) -> Tree:
-    """Run `methods` through `recipe`, and return what is also written to `out`/results.json.
-
-    A method may carry settings of its own: "saf@saf.alpha=0.1". For choosing settings, `holdout`
-    N scores on one Nth of the training split, which is then not trained on.
-    """
-    run, chosen, given = Path(out).expanduser(), find_recipe(recipe), merge(settings)
-    scenario = chosen.scenario_with(given.pop("scenario", {}))
-    configs = {name: resolve_configs(chosen, given, name) for name in split_names(methods)}
-    if not configs:
-        raise SegrowError("Name at least one method.")
-    ours = any(run.glob(f"*/step-1/{MANIFEST}"))
-    with (
-        teamwork(next(iter(configs.values()))[0].training),
-        claimed(run, overwrite=overwrite, ours=ours) as workspace,
-    ):
-        return _bench(chosen.name, scenario, configs, data, holdout, workspace)
-
-
-def _bench(
+def run_once(
     recipe: str,
     scenario: Scenario,
     configs: Mapping[str, tuple[StepConfig, StepConfig]],
@@ -87,7 +57,8 @@ def _bench(
     jobs, base_classes = {}, {}
     for name, pair in configs.items():
         seed = pair[0].training.seed
-        groups = group_classes(classes, scenario.steps, scenario.shuffle_from, seed)
+        order_seed = seed if scenario.order_seed is None else scenario.order_seed
+        groups = group_classes(classes, scenario.steps, scenario.shuffle_from, order_seed)
         plan = plan_steps(shown, groups, scenario.protocol, seed, exclusive)
         jobs[name] = plan_jobs(run / name, plan, pair, census, data_digest)
         base_classes[name] = frozenset((BACKGROUND, *groups[0]))
@@ -99,14 +70,31 @@ def _bench(
         "task": task,
         "holdout": holdout,
         "data": data_digest,
+        "future_classes": "unlabelled in training, and not scored until they are learned",
+        "background": _background_rule(training, task),
     }
     table = _earlier_results(run, header, [j for js in jobs.values() for j in js], overwrite)
     for name, steps in jobs.items():
         rows = list(_run_method(steps, training, held_out, base_classes[name], workspace))
         average = mean(row["all"] for row in rows)
         table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
-        team().lead(partial(write_json, run / RESULTS, header | {"methods": table}))
+        write_results(run, header | {"methods": table})
     return header | {"methods": table}
+
+
+def write_results(run: Path, results: Tree) -> None:
+    def write() -> None:
+        for suffix, text in exported(results).items():
+            write_whole((run / RESULTS).with_suffix(suffix), text.encode(errors="backslashreplace"))
+        write_json(run / RESULTS, results)
+
+    team().lead(write)
+
+
+def _background_rule(data: Dataset, task: Task) -> str:
+    if not data.has_background:
+        return "not a class: only labelled pixels are scored"
+    return "not scored, and a segment on it is false" if task == "panoptic" else "a base class"
 
 
 def _open_splits(data: PathLike, holdout: int | None, task: Task) -> tuple[Dataset, Dataset]:
@@ -127,6 +115,7 @@ def _earlier_results(run: Path, header: Tree, jobs: Sequence[Job], overwrite: bo
     """The results that stay valid. Refuses to replace any that were made differently."""
     earlier = read_json(run / RESULTS) if (run / RESULTS).exists() else header
     comparable = isinstance(earlier, dict) and all(earlier.get(k) == v for k, v in header.items())
+    comparable = comparable and "runs" not in earlier
     stale = [job.folder for job in jobs if last_record(job.folder) and not job.is_finished()]
     if not overwrite and (stale or not comparable):
         raise SegrowError(
@@ -147,7 +136,7 @@ def _run_method(
     for number, job in enumerate(jobs, 1):
         if not job.is_finished():
             before = jobs[number - 2].folder if number > 1 else None
-            place = f"{job.folder.parent.name}/{job.folder.name}"
+            place = "/".join(job.folder.resolve().parts[-3:])
             checkpoint = Checkpoint(workspace, place, job.fingerprint)
             save_state(_run_job(job, before, training, held_out, checkpoint), job.folder)
             checkpoint.discard()

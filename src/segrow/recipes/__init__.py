@@ -31,8 +31,20 @@ class Scenario(Settings):
     """Named lists of positions in `classes`, from 0."""
     shuffle_from: int | None = Field(None, ge=0)
     """The seed shuffles the classes from this position on. 0 gives a wholly random order."""
+    order_seed: int | None = Field(None, ge=0)
+    """For that shuffle, instead of the run's seed."""
     exclusive: Names = ()
     """For the saf protocol: classes of step 1 that no later image shows."""
+
+    def in_order(self, number: int) -> "Scenario":
+        """Its named order of that `number`, from 0, or if it has none a random one."""
+        if self.orders:
+            if number >= len(self.orders):
+                raise SegrowError(f"The recipe has only {len(self.orders)} orders.")
+            return self.model_copy(update={"order": list(self.orders)[number]})
+        pinned = [i + 1 for i, name in enumerate(self.classes) if name in self.exclusive]
+        start = max(pinned, default=0) if self.shuffle_from is None else self.shuffle_from
+        return self.model_copy(update={"shuffle_from": start, "order_seed": number})
 
     def ordered_classes(self, known: Sequence[str], where: str) -> list[str]:
         """The classes, as the data spells them, before any shuffle."""

@@ -102,18 +102,6 @@ def _model_text(found: Mapping[str, Any]) -> str:
     )
 
 
-def bench_table(results: Mapping[str, Any]) -> Table:
-    """Each method's last step, from a run's results."""
-    rows = [("method", "base", "new", "all", "avg", "memory kB", "seconds")]
-    for name, method in results["methods"].items():
-        last = method["steps"][-1]
-        base, new, all_classes = (figure(last[group]) for group in ("base", "new", "all"))
-        memory = f"{last['memory_bytes'] / 1000:.0f}"
-        seconds = f"{sum(step['seconds'] for step in method['steps']):.0f}"
-        rows.append((name, base, new, all_classes, figure(method["avg"]), memory, seconds))
-    return rows
-
-
 def as_text(table: Table) -> str:
     """The first column is aligned left and the figures right."""
     widths = [max(3, *map(cell_len, column)) for column in zip(*table, strict=True)]

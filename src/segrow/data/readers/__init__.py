@@ -1,6 +1,7 @@
 """Recognising a data set's format from its folder or annotation file, and opening its splits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from segrow.data.dataset import Dataset
@@ -19,6 +20,7 @@ from segrow.data.readers import (
     voc,
     yolo,
 )
+from segrow.data.sample import Sample
 from segrow.errors import SegrowError, listed, unknown
 from segrow.files import PathLike, existing, visible_entries
 
@@ -47,6 +49,13 @@ SEARCHERS: dict[str, Callable[[Path], Splits]] = {
 """Formats whose JSON files may lie anywhere. They are tried last."""
 
 WRAPPING_FOLDERS = 2
+
+
+def add_reader(name: str, read: Callable[[Path], Mapping[str, Sequence[Sample]]]) -> None:
+    """`read` gives each split's samples, or no splits for a path in another format."""
+    READERS[name] = lambda path: {
+        split: partial(Dataset.from_samples, samples) for split, samples in read(path).items()
+    }
 
 
 def recognise(path: PathLike) -> tuple[str, Splits]:

@@ -48,7 +48,7 @@ def sample_fused(
     """It never holds the samples themselves, which are most of a layer's time and memory."""
     kernel = import_module(f"{__name__}.{compiler}_sampling")
     levels = _level_table(tuple(sizes), values.device)
-    result: Tensor = _Fused.apply(kernel, levels, values, places.contiguous(), weights.contiguous())  # type: ignore[no-untyped-call]
+    result: Tensor = _Fused.apply(kernel, levels, values, places.contiguous(), weights.contiguous())
     return result.flatten(2)
 
 

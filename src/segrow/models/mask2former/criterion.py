@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import IGNORE
-from segrow.models.mask2former.decoder import QueryOutput
+from segrow.models.mask2former.class_losses import CLASS_LOSSES, ClassLoss
 from segrow.models.mask2former.geometry import generalised_iou, ids_at, values_at
 from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
@@ -16,10 +16,9 @@ from segrow.models.mask2former.matcher import (
     GIOU_WEIGHT,
     MASK_WEIGHT,
     Matching,
-    focal_costs,
 )
+from segrow.models.mask2former.scene import QueryOutput
 
-NO_OBJECT_WEIGHT = 0.1
 OVERSAMPLING, UNCERTAIN_SHARE = 3, 0.75
 
 
@@ -29,39 +28,36 @@ def supervised_losses(
     matching: Matching,
     point_count: int,
     generator: torch.Generator,
+    class_loss: ClassLoss | None = None,
 ) -> dict[str, Tensor]:
     """Weighted terms. IGNORE pixels count for nothing, and UNLABELLED ones are in no mask."""
     pairs, count = (matching.layer, matching.image, matching.query), matching.segment_count
     rows = torch.zeros_like(output.logits[..., 0], dtype=torch.long).index_put(pairs, matching.row)
-    logits, under = _compared(output, ids, matching, point_count, generator)
+    exclusive = output.form == "exclusive"
+    compare = _compared_exclusively if exclusive else _compared
+    logits, under = compare(output, ids, matching, point_count, generator)
     valid, targets = (under != IGNORE).float(), (under == matching.segment[:, None]).float()
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, valid, reduction="none")
-    masks = logits.sigmoid() * valid
+    if exclusive:
+        entropy, masks = -targets * logits, logits.exp() * valid
+    else:
+        entropy = functional.binary_cross_entropy_with_logits(
+            logits, targets, valid, reduction="none"
+        )
+        masks = logits.sigmoid() * valid
     dice = 1 - (2 * (masks * targets).sum(dim=1) + 1) / (masks.sum(dim=1) + targets.sum(dim=1) + 1)
     losses = {
         "mask": MASK_WEIGHT * (entropy.sum(dim=1) / valid.sum(dim=1).clamp(min=1)).sum() / count,
         "dice": DICE_WEIGHT * dice.sum() / count,
     }
+    classes = matching.class_weight * (class_loss or CLASS_LOSSES[output.form])(output.logits, rows)
     if output.boxes is None:
-        return losses | {"class": matching.class_weight * _softmax_loss(output.logits, rows)}
+        return losses | {"class": classes}
     boxes = output.boxes[pairs]
     return losses | {
-        "class": matching.class_weight * focal_loss(output.logits, rows) / count,
+        "class": classes / count,
         "box": BOX_WEIGHT * (boxes - matching.box).abs().sum() / count,
         "giou": GIOU_WEIGHT * (1 - generalised_iou(boxes, matching.box)).sum() / count,
     }
-
-
-def focal_loss(logits: Tensor, rows: Tensor) -> Tensor:
-    """Summed over logits (..., 1 + classes). Where `rows` (...) is 0, every class is a negative."""
-    wanted = rows[..., None] == torch.arange(1, logits.shape[-1], device=rows.device)
-    return torch.where(wanted, *focal_costs(logits[..., 1:])).sum()
-
-
-def _softmax_loss(logits: Tensor, rows: Tensor) -> Tensor:
-    costs = -logits.log_softmax(dim=-1).gather(-1, rows[..., None])[..., 0]
-    weights = torch.where(rows == 0, NO_OBJECT_WEIGHT, 1)
-    return ((costs * weights).sum(dim=(1, 2)) / weights.sum(dim=(1, 2))).sum()
 
 
 def _compared(
@@ -77,6 +73,18 @@ def _compared(
     masks = ((cells @ own.T).T.unflatten(1, features.shape[2:]) for own, cells in by_image)
     sampled, under = zip(*map(partial(_sample, count, generator), masks, ids), strict=True)
     return torch.cat(sampled), torch.cat(under)
+
+
+def _compared_exclusively(
+    output: QueryOutput, ids: Tensor, matching: Matching, count: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """The log of each matched mask's share among all queries, at points drawn uniformly."""
+    points = torch.rand(len(ids), count, 2, generator=generator, device=ids.device)
+    features = values_at(output.scene.mask_features, points)
+    shares = (output.embeddings @ features).float().log_softmax(dim=2)
+    return shares[matching.layer, matching.image, matching.query], ids_at(ids, points)[
+        matching.image
+    ]
 
 
 def _sample(

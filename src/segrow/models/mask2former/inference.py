@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import UNLABELLED
-from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.settings import Overlaps
+from segrow.models.mask2former.scene import QueryOutput
+from segrow.models.mask2former.settings import Form, Overlaps
 from segrow.models.pixel_head import resize
 
 RANKING_TEMPERATURE = 0.06
@@ -23,17 +23,25 @@ class Segments(NamedTuple):
 
 
 def class_probabilities(output: QueryOutput, image: int) -> Tensor:
-    """(N, 1 + classes) from the last layer. Sigmoid classes have no no-object, so row 0 is 0."""
+    """(N, 1 + classes) from the last layer. Selected queries have no no-object, so row 0 is 0."""
     logits = output.logits[-1, image]
-    if output.boxes is None:
-        return logits.softmax(dim=-1)
+    if output.form != "selected":
+        return probabilities_of(logits, output.form)
     return torch.cat([torch.zeros_like(logits[:, :1]), logits[:, 1:].sigmoid()], dim=1)
+
+
+def probabilities_of(logits: Tensor, form: Form) -> Tensor:
+    return logits.softmax(dim=-1) if form in ("learned", "exclusive") else logits.sigmoid()
 
 
 def mask_logits(output: QueryOutput, image: int, queries: Tensor | slice = slice(None)) -> Tensor:
     """(n, h, w) from the last layer."""
     features = output.scene.mask_features[image]
-    logits = output.embeddings[-1, image, queries] @ features.flatten(1)
+    if output.form == "exclusive":
+        shares = (output.embeddings[-1, image] @ features.flatten(1)).float().softmax(dim=0)
+        logits = shares[queries].logit(eps=1e-6)
+    else:
+        logits = output.embeddings[-1, image, queries] @ features.flatten(1)
     return torch.unflatten(logits, 1, features.shape[1:]).float()
 
 
@@ -46,6 +54,7 @@ def find_segments(
     ignored: Tensor,
     taken: Tensor | None = None,
     overlaps: Overlaps = "lead",
+    least_share: float = LEAST_SHARE_WON,
 ) -> Segments:
     """Share the pixels among the queries above `threshold`, and drop those that get too few.
 
@@ -60,7 +69,7 @@ def find_segments(
     kept = rows.nonzero()[:, 0] if picks else torch.arange(len(rows), device=rows.device)
     if not len(kept):
         return Segments(torch.full(size, UNLABELLED, device=rows.device), rows[kept])
-    if overlaps == "lead" and output.boxes is not None:
+    if overlaps == "lead" and output.form == "selected":
         ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
     rows, ranks = rows[kept], ranks[kept]
     logits = mask_logits(output, image, kept).masked_fill(rows[:, None, None] == 0, -1e4)
@@ -68,14 +77,14 @@ def find_segments(
     if overlaps == "order":
         ids, accepted = _take_in_order((logits > 0) & ~ignored, ranks)
     else:
-        ids, accepted = _vote(logits.permute(1, 2, 0), ranks, ignored, taken)
+        ids, accepted = _vote(logits.permute(1, 2, 0), ranks, ignored, taken, least_share)
     return Segments(ids, rows * accepted)
 
 
 def _vote(
-    logits: Tensor, ranks: Tensor, ignored: Tensor, taken: Tensor | None
+    logits: Tensor, ranks: Tensor, ignored: Tensor, taken: Tensor | None, least_share: float
 ) -> tuple[Tensor, Tensor]:
-    """Mask2Former's rule, on (H, W, n): a query that loses a fifth of its mask is dropped."""
+    """Mask2Former's rule, on (H, W, n): a query must win `least_share` of its mask."""
     covered = torch.ge(logits, 0, out=torch.empty_like(logits))
     winner = logits.sigmoid_().mul_(ranks).max(dim=-1).indices
     region = covered.gather(-1, winner[..., None])[..., 0].bool() & ~ignored
@@ -88,9 +97,9 @@ def _vote(
     with torch.autocast(logits.device.type, enabled=False):
         inside, claimed = count_wins(region), (~ignored).flatten().float() @ covered.flatten(0, 1)
     if taken is None:  # Mask2Former's own test also counts pixels won outside the mask.
-        accepted = (inside > 0) & (count_wins(~ignored) >= LEAST_SHARE_WON * claimed)
+        accepted = (inside > 0) & (count_wins(~ignored) >= least_share * claimed)
     else:
-        accepted = inside > LEAST_SHARE_WON * claimed
+        accepted = inside > least_share * claimed
     return torch.where(region & accepted[winner], winner, UNLABELLED), accepted
 
 

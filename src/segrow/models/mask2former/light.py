@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,7 +21,7 @@ from segrow.models.pixel_head import resize
 LEVELS = 2
 CELLS_A_PATCH = 4
 """Along each side, in the mask features."""
-CLASS_MASK_GAIN = 0.1
+CLASS_MASK_GAIN, SOURCE_GAIN = 0.1, 0.5
 """So that rows this long can share the classifier's learning rate."""
 
 
@@ -69,6 +70,19 @@ class LightPixelDecoder(nn.Module):
         return [functional.avg_pool2d(level, 2, ceil_mode=True), level], masks
 
 
+def source_width(channels: Sequence[int]) -> int:
+    return channels[0] // len(READ_DEPTHS)
+
+
+def sources(features: Sequence[Tensor]) -> Tensor:
+    """(B, all cells, E): the backbone's last block around each cell of both levels."""
+    last_block = features[0][:, -source_width([features[0].shape[1]]) :]
+    around = functional.avg_pool2d(last_block, 3, 1, 1, count_include_pad=False)
+    levels = (functional.avg_pool2d(around, 2, ceil_mode=True), around)
+    cells = torch.cat([to_tokens(level) for level in levels], dim=1)
+    return functional.layer_norm(cells, cells.shape[-1:]) * SOURCE_GAIN
+
+
 class ClassMasks(nn.Module):
     """One map a class (B, classes, h, w), linear in the backbone's features."""
 
@@ -88,7 +102,7 @@ class Retention(nn.Module):
     def __init__(self, channels: Sequence[int], settings: FrozenMask2FormerSettings) -> None:
         super().__init__()
         self.loss_weight = settings.retention
-        self.recover = nn.Linear(settings.width, channels[0] // len(READ_DEPTHS))
+        self.recover = nn.Linear(settings.width, source_width(channels))
 
     def forward(self, queries: Tensor, features: Sequence[Tensor]) -> Tensor:
         last_block = to_tokens(features[0])[..., -self.recover.out_features :]

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import IGNORE
-from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
+from segrow.models.mask2former.inference import probabilities_of
+from segrow.models.mask2former.scene import QueryOutput
 from segrow.models.transfer import send
 
 MASK_WEIGHT, DICE_WEIGHT, BOX_WEIGHT, GIOU_WEIGHT = 5, 5, 5, 2
@@ -55,16 +56,21 @@ def match(
     """`ids` (B, H, W) index `rows` (B, S), which holds each segment's class or 0 for no segment."""
     boxes = boxes_of(ids, rows.shape[1])
     columns = rows[None, :, None].expand(*output.logits.shape[:3], -1)
+    points = torch.rand(len(ids), point_count, 2, generator=generator, device=ids.device)
     if output.boxes is None:
-        costs = -class_weight * output.logits.softmax(dim=-1).gather(-1, columns)
+        likelihoods = probabilities_of(output.logits, output.form).gather(-1, columns)
+        costs = -class_weight * likelihoods
     else:
         positive, negative = focal_costs(output.logits.gather(-1, columns))
         ours, theirs = output.boxes[..., None, :], boxes[:, None]
         costs = class_weight * (positive - negative)
         costs += BOX_WEIGHT * (ours - theirs).abs().sum(dim=-1)
         costs -= GIOU_WEIGHT * generalised_iou(ours, theirs)
-    points = torch.rand(len(ids), point_count, 2, generator=generator, device=ids.device)
-    costs += _mask_costs(output, ids, rows.shape[1], points)
+    entropy, dice = _mask_costs(output, ids, rows.shape[1], points)
+    if output.form == "exclusive":  # CoMFormer asks for the harmonic mean of class and overlap.
+        costs = -2 * likelihoods * (1 - dice) / (likelihoods + 1 - dice)
+    else:
+        costs += MASK_WEIGHT * entropy + DICE_WEIGHT * dice
 
     # A diverged network must reach the check of the loss, not fail in the solver.
     on_host, classes = _to_host(costs.nan_to_num(0, 0, 0), rows)
@@ -82,7 +88,7 @@ def match(
 
 
 def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:
-    """(L, B, N, S). Sampling commutes with the mask product, so no full-size mask is made."""
+    """(2, L, B, N, S): cross-entropy and dice. Sampling commutes with the product of a mask."""
     features = values_at(output.scene.mask_features, points).to(output.embeddings.dtype)
     under = ids_at(ids, points)[..., None]
     # One column a segment, and a last one for all valid points: every sum is then a product.
@@ -95,10 +101,11 @@ def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) ->
         logits = (embeddings @ features).float()
         with torch.autocast(ids.device.type, enabled=False):
             entropy = functional.softplus(logits) @ targets[..., -1:] - logits @ targets[..., :-1]
-            shared = logits.sigmoid_() @ targets
+            masks = logits.softmax(dim=1) if output.form == "exclusive" else logits.sigmoid_()
+            shared = masks @ targets
             dice = 1 - (2 * shared[..., :-1] + 1) / (shared[..., -1:] + areas + 1)
-            costs.append(MASK_WEIGHT * entropy / total + DICE_WEIGHT * dice)
-    return torch.stack(costs)
+            costs.append(torch.stack([entropy / total, dice]))
+    return torch.stack(costs, dim=1)
 
 
 def _to_host(*tensors: Tensor) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from segrow.errors import SegrowError
 from segrow.models.backbones import Backbone
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.mask2former import deformable, light
-from segrow.models.mask2former.decoder import QueryDecoder, QueryOutput
+from segrow.models.mask2former.decoder import QueryDecoder
 from segrow.models.mask2former.inference import (
     Segments,
     class_probabilities,
@@ -19,7 +19,13 @@ from segrow.models.mask2former.inference import (
     mask_logits,
 )
 from segrow.models.mask2former.layers import ClassRows, size_of
-from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
+from segrow.models.mask2former.prompted import PromptedDecoder
+from segrow.models.mask2former.scene import Decoder, QueryOutput
+from segrow.models.mask2former.settings import (
+    THRESHOLDS,
+    FrozenMask2FormerSettings,
+    Mask2FormerSettings,
+)
 from segrow.models.network import Network, pad_to_cells
 from segrow.models.pixel_head import best_of
 
@@ -45,7 +51,8 @@ class Mask2Former(Network):
             self.pixel_decoder = light.LightPixelDecoder(frozen.channels, settings)
             self.input_side = settings.size
             self.target_side = settings.size // frozen.patch * light.CELLS_A_PATCH
-            self.decoder = QueryDecoder(settings, class_count, light.LEVELS)
+            source_width = light.source_width(frozen.channels) * settings.guided
+            self.decoder = _decoder(settings, class_count, light.LEVELS, source_width)
             if settings.guided:
                 self.class_masks = light.ClassMasks(frozen.channels, class_count)
             retains = settings.retention and settings.selects
@@ -56,20 +63,24 @@ class Mask2Former(Network):
                 if isinstance(module, nn.BatchNorm2d):
                     module.requires_grad_(False)
             self.pixel_decoder = deformable.DeformablePixelDecoder(backbone.channels, settings)
-            self.decoder = QueryDecoder(settings, class_count, deformable.LEVELS)
+            self.decoder = _decoder(settings, class_count, deformable.LEVELS)
             self.retention = None
 
     def forward(self, images: Tensor) -> QueryOutput:
         features = self.run_part(self.backbone, images)
         if isinstance(self.pixel_decoder, light.LightPixelDecoder):
-            levels, *mask_parts = self.pixel_decoder(features, images)
+            levels, masks = self.pixel_decoder(features, images)
         else:
-            levels, *mask_parts = self.pixel_decoder(features, self.run_part)
+            levels, masks = self.pixel_decoder(features, self.run_part)
         if self.settings.guided:
-            mask_parts.append(self.class_masks(features, size_of(mask_parts[0])))
-        output: QueryOutput = self.decoder(self.decoder.read(levels, *mask_parts))
+            class_masks = self.class_masks(features, size_of(masks))
+            scene = self.decoder.read(levels, masks, class_masks)
+            scene = scene._replace(sources=light.sources(features))
+        else:
+            scene = self.decoder.read(levels, masks)
+        output: QueryOutput = self.decoder(scene)
         if self.training and self.retention:
-            queries = self.decoder.norm(self.decoder.candidate(output.scene.values[-1]))
+            queries = self.decoder.norm(self.selecting_decoder.candidate(output.scene.values[-1]))
             return output._replace(penalty=self.retention(queries, features))
         return output
 
@@ -79,6 +90,17 @@ class Mask2Former(Network):
     def grow(self, count: int) -> None:
         for rows in self._class_rows():
             rows.grow(count)
+        self.decoder.grow(count)
+
+    def distilled_parts(self) -> list[nn.Module]:
+        if self.input_side:  # A frozen backbone has nothing to distil.
+            return [self.pixel_decoder]
+        return [self.backbone, self.pixel_decoder.get_submodule("mask_projection")]
+
+    @property
+    def selecting_decoder(self) -> QueryDecoder:
+        assert isinstance(self.decoder, QueryDecoder)
+        return self.decoder
 
     def working_size(self, image: Pixels) -> tuple[int, int]:
         side = self.input_side
@@ -101,7 +123,7 @@ class Mask2Former(Network):
         output, padded = self._run(image, (height, width))
         threshold = self.settings.threshold
         if threshold is None:
-            threshold = 0.3 if self.settings.selects else 0.8
+            threshold = THRESHOLDS[self.settings.form]
         padding = torch.ones(padded, dtype=torch.bool, device=image.device)
         padding[:height, :width] = False
         found = find_segments(
@@ -115,3 +137,11 @@ class Mask2Former(Network):
     def _run(self, image: Tensor, size: tuple[int, int]) -> tuple[QueryOutput, tuple[int, int]]:
         batch, padded = pad_to_cells(image, size, 1 if self.input_side else STRIDE)
         return self(batch), padded
+
+
+def _decoder(
+    settings: Mask2FormerSettings, class_count: int, level_count: int, source_width: int = 0
+) -> Decoder:
+    if settings.form == "prompted":
+        return PromptedDecoder(settings, class_count, level_count)
+    return QueryDecoder(settings, class_count, level_count, source_width)

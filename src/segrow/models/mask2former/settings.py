@@ -7,15 +7,19 @@ from pydantic import Field, model_validator
 from segrow.models.network import NetworkSettings
 
 NORM_GROUPS = 32
+Form = Literal["selected", "learned", "exclusive", "prompted"]
+"""SimCIS's decoder: `selected` queries, anchor boxes, self-attention first, sigmoid classes.
+The standard one: `learned` queries, cross-attention first, softmax with no-object.
+CoMFormer's, whose masks are `exclusive`: a softmax over the queries.
+ECLIPSE's, which is `prompted`: each step adds queries and heads of its own."""
+THRESHOLDS = {"selected": 0.3, "learned": 0.8, "exclusive": 0, "prompted": 0}
 Overlaps = Literal["score", "lead", "order"]
 """The mask with the best product with its `score`; the same with how clearly one class is in the
 `lead`, for selected queries; or the first in the `order` of the scores."""
 
 
 class Mask2FormerSettings(NetworkSettings):
-    form: Literal["selected", "learned"] = "selected"
-    """SimCIS's decoder: selected queries, anchor boxes, self-attention first, sigmoid classes.
-    Or the standard one: learned queries, cross-attention first, softmax with no-object."""
+    form: Form = "selected"
     stop_gradient: bool = True
     """Cut the gradient between the selected features and the decoder."""
     class_from: Literal["query", "cell"] = "query"
@@ -36,9 +40,13 @@ class Mask2FormerSettings(NetworkSettings):
     points: int = Field(12544, ge=4, le=2**18)
     """How many points masks are compared at."""
     threshold: float | None = Field(None, ge=0, le=1)
-    """The score that a predicted segment needs. By default 0.3 if selected, 0.8 if learned."""
+    """The score that a predicted segment needs. By default its form's THRESHOLDS."""
     overlaps: Overlaps = "lead"
     """Who gets a pixel that several masks of a panoptic prediction cover."""
+    prompts: int = Field(10, ge=1, le=1000)
+    """The fewest queries that a step adds to the prompted form."""
+    no_object_scales: tuple[float, float] = (0.4, 0.6)
+    """ECLIPSE's delta, for the first step's queries and for later ones."""
     background_score: float = Field(0.5, ge=0)
     """In a semantic prediction, the score that a class needs to beat background."""
 
@@ -68,9 +76,9 @@ class FrozenMask2FormerSettings(Mask2FormerSettings):
     """The weight of a loss that keeps the backbone's features recoverable from selected queries.
     Without it, step 1 erases what sets future classes apart from background."""
     class_guides: bool = True
-    """Give each class a prompt for the decoder, and a mask read straight from the backbone.
-    A new class can then be fitted without moving the weights that old classes rely on."""
+    """Give each class a prompt for the decoder, and let it read scores and a mask straight from
+    the backbone. It can then be fitted without moving the weights that other classes rely on."""
 
     @property
     def guided(self) -> bool:
-        return self.class_guides and self.selects
+        return self.class_guides and self.selects and self.class_from == "cell"

@@ -1,0 +1,101 @@
+"""ECLIPSE's decoder (Kim et al., 2024): each step has queries and heads of its own."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from segrow.models.mask2former.layers import mlp
+from segrow.models.mask2former.scene import Decoder, QueryOutput, Scene
+from segrow.models.mask2former.settings import Mask2FormerSettings
+
+SILENCED = -10
+
+
+class Group(nn.Module):
+    def __init__(
+        self, queries: Tensor, positions: Tensor, class_head: nn.Sequential, mask_head: nn.Module
+    ) -> None:
+        """`queries` are (P, D), and `positions` (P, D) for all layers or (layers, P, D)."""
+        super().__init__()
+        self.query_embedding = nn.Parameter(queries)
+        self.position_embedding = nn.Parameter(positions)
+        self.class_head, self.mask_head = class_head, mask_head
+
+
+class PromptedDecoder(Decoder):
+    def __init__(self, settings: Mask2FormerSettings, class_count: int, level_count: int) -> None:
+        super().__init__(settings, level_count)
+        widths = [settings.width] * 3
+        queries, positions = (torch.randn(settings.queries, settings.width) for _ in range(2))
+        self.no_object = mlp(*widths, 1)
+        self.groups: list[Group] = nn.ModuleList(  # type: ignore[assignment]
+            [
+                Group(
+                    queries, positions, mlp(*widths, class_count), mlp(*widths, settings.mask_width)
+                )
+            ]
+        )
+
+    def forward(self, scene: Scene) -> QueryOutput:
+        """Training runs the newest group alone. Prediction joins the last outputs of all."""
+        if self.training or len(self.groups) == 1:
+            return self._decode(self.groups[-1], scene)
+        outputs = [self._decode(group, scene) for group in self.groups]
+        logits, first = [], 1
+        for index, (group, output) in enumerate(zip(self.groups, outputs, strict=True)):
+            own = slice(first, first := first + len(group.class_head[-1].get_parameter("bias")))
+            logits.append(
+                manipulated(output.logits[-1:], own, self.settings.no_object_scales[index > 0])
+            )
+        embeddings = torch.cat([output.embeddings[-1:] for output in outputs], dim=2)
+        return outputs[0]._replace(logits=torch.cat(logits, dim=2), embeddings=embeddings)
+
+    @torch.no_grad()
+    def grow(self, count: int) -> None:
+        """Prompts start as the mean query, and their classes as "no object"."""
+        if not count:
+            return
+        base, size = self.groups[0], max(count, self.settings.prompts)
+        class_head = copy.deepcopy(self.no_object)
+        last = class_head[-1]
+        last.weight, last.bias = (nn.Parameter(torch.cat([p] * count)) for p in last.parameters())
+        queries = base.query_embedding.mean(dim=0).repeat(size, 1)
+        positions = base.position_embedding.mean(dim=0).repeat(len(self.layers), size, 1)
+        self.groups.append(Group(queries, positions, class_head, copy.deepcopy(base.mask_head)))
+
+    def _decode(self, group: Group, scene: Scene) -> QueryOutput:
+        queries = start = group.query_embedding.expand(len(scene.mask_features), -1, -1)
+        normed = [self.norm(start)]
+        embeddings = [group.mask_head(normed[0])]
+        for index, positions in enumerate(
+            group.position_embedding.expand(len(self.layers), -1, -1)
+        ):
+            queries = self.run_layer(index, queries, positions, embeddings[-1], scene)
+            normed.append(self.norm(queries))
+            embeddings.append(group.mask_head(normed[-1]))
+        # Later groups are supervised before the first layer and after the last.
+        kept = slice(None, None, 1 if group is self.groups[0] else len(self.layers))
+        states, heads = (
+            torch.stack(normed[kept]),
+            (self.no_object, *(g.class_head for g in self.groups)),
+        )
+        logits = torch.cat([head(states) for head in heads], dim=-1).float()
+        return QueryOutput(
+            logits, torch.stack(embeddings[kept]), None, start, None, scene, "prompted"
+        )
+
+
+def manipulated(logits: Tensor, own: slice, scale: float) -> Tensor:
+    """A group's query holds no object as far as other steps' classes claim it.
+
+    A negative `scale` applies to the learned no-object instead. A query that loses is silenced.
+    """
+    p = logits.sigmoid()
+    others = p[..., 1:].sum(dim=-1) - p[..., own].sum(dim=-1)
+    no_object = scale * others.clamp(max=1) if scale >= 0 else -scale * p[..., 0]
+    survives = p[..., own].amax(dim=-1) > no_object
+    result = torch.full_like(logits, SILENCED)
+    result[..., own] = logits[..., own].masked_fill(~survives[..., None], SILENCED)
+    result[..., 0] = torch.where(survives, 2 * SILENCED, -SILENCED)
+    return result
