@@ -14,7 +14,7 @@ import numpy as np
 
 from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
 
-KILLS_A_STEP = 10
+KILLS_A_STEP, START_UP = 10, 5
 SETTINGS = {
     "graft": ("--model dino-s", "--iterations 500"),
     "saf": ("--model deeplabv3-r18", "--iterations 200 --crop 96"),
@@ -59,7 +59,9 @@ with tempfile.TemporaryDirectory() as folder:
         _, seconds = run([verb, *arguments], whole)
         said, kills = "", 0
         while kills < KILLS_A_STEP and not broken.exists():
-            said += run([verb, *arguments], broken, rng.uniform(0, 3 + seconds / KILLS_A_STEP))[0]
+            said += run(
+                [verb, *arguments], broken, rng.uniform(0, START_UP + seconds / KILLS_A_STEP)
+            )[0]
             kills += not broken.exists()
         said += run([verb, *arguments], broken)[0]
         same = all(

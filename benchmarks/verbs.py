@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 import segrow
-from segrow.report.tables import as_text
+from segrow.metrics.tables import as_text
 
 TINY = {"network.backbone": "test_vit", "network.pretrained": False, "network.width": 32}
 CASES = {

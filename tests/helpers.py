@@ -1,5 +1,6 @@
 """Small data and settings that the tests share."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -99,3 +100,9 @@ def pixel_batch(rows, weights=(1,), balance=0):
 
 def outputs(logits):
     return SimpleNamespace(student=PixelOutput(logits))
+
+
+def snippets(page, language):
+    """The code blocks of a page of the manual."""
+    text = (Path(__file__).parents[1] / page).read_text("utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)

@@ -63,7 +63,7 @@ def test_only_the_matcher_waits_for_the_card(method, monkeypatch):
             for component in components:
                 component.after_update(batch, forward)
     finally:
-        layers.grid_encoding.cache_clear()
+        layers._encoded_grid.cache_clear()
     assert len(waits) == (method != "mib")
 
 

@@ -1,7 +1,5 @@
 import re
 
-from segrow.report.page import comparison_page
-
 
 def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
     result = cli("demo", "--out", tmp_path)
@@ -20,13 +18,6 @@ def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
     assert "segrow learn" in result.out
 
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == 42
+    assert page.count('alt="before"') == 24
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert cli("demo", "--out", tmp_path).out == result.out
-
-
-def test_names_stay_text_in_pages():
-    name = "<script>"
-    page = comparison_page(name, [name], [[name], [name]], [name], {name: []}, name)
-    assert name not in page
-    assert page.count("&lt;script&gt;") == 8

@@ -17,6 +17,7 @@ from helpers import (
     real_data,
     same_weights,
     save,
+    snippets,
 )
 from PIL import Image
 
@@ -131,6 +132,18 @@ def test_a_panoptic_model_tells_objects_apart(trained):
         "red",
         "red",
     ]
+
+
+def test_the_manuals_post_processing_gives_the_models_segments(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert min(trained.export("model.onnx").values()) >= 99.9
+    image, names = squares(1, seed=1)[0].image, {}
+    Image.fromarray(image).save("frame.jpg", "PNG")
+    opening, _, panoptic = snippets("docs/onnx.md", "python")[-3:]
+    exec(opening + panoptic, names)
+    expected = trained.predict(image)
+    assert len(np.unique(names["ids"])) == 4
+    assert np.mean(np.append(names["classes"], 0)[names["ids"]] == expected.mask) > 0.99
 
 
 def test_written_predictions_score_as_the_model_does(trained, tmp_path):

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
-from segrow.report.tables import as_text
+from segrow.metrics.tables import as_text
 
 BOTH = ("fp32", "bf16")
 # Our work: the peer's, and for each row of the table the precisions that it may choose from.

@@ -4,11 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from segrow.adoption import Adopted, adopt
     from segrow.api import Model, load, train
     from segrow.data.readers import add_reader
     from segrow.data.sample import Sample
     from segrow.errors import SegrowError
     from segrow.evaluation import evaluate
+    from segrow.evidence.pages import write_report
     from segrow.inspection import inspect
     from segrow.methods import add_method
     from segrow.methods.component import Component
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from segrow.tour import demo
 
 __all__ = [
+    "Adopted",
     "Component",
     "Model",
     "Prediction",
@@ -28,16 +31,21 @@ __all__ = [
     "Settings",
     "add_method",
     "add_reader",
+    "adopt",
     "bench",
     "demo",
     "evaluate",
     "inspect",
     "load",
     "train",
+    "write_report",
 ]
 
 # Names are imported on first use, so that `segrow --help` does not wait for torch.
 _HOMES = {
+    "Adopted": "adoption",
+    "write_report": "evidence.pages",
+    "adopt": "adoption",
     "Component": "methods.component",
     "Settings": "settings",
     "add_method": "methods",

@@ -1,9 +1,10 @@
 """The Python API: train, learn, predict, evaluate, save and load."""
 
+import html
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -20,14 +21,30 @@ from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
 from segrow.engine.state import ModelState, Review, StepRecord, load_state, save_state
 from segrow.errors import SegrowError, listed
-from segrow.files import PathLike, existing
+from segrow.evidence.pages import write_page
+from segrow.evidence.subjects import Subject
+from segrow.files import PathLike, check_file, write_file
+from segrow.hub import found_or_fetched
 from segrow.metrics.scores import Scores
-from segrow.opening import Data, Renames, find_task, open_data, open_for_scoring, open_held_out
+from segrow.metrics.tables import as_html
+from segrow.models.host import Host
+from segrow.models.segmenter import Predictor
+from segrow.opening import (
+    Data,
+    Renames,
+    find_task,
+    open_data,
+    open_for_scoring,
+    open_for_showing,
+    open_held_out,
+)
+from segrow.predictions.frames import Paths, frames, is_one_image, name_files
 from segrow.predictions.prediction import Prediction
-from segrow.predictions.writing import name_images, write_predictions
+from segrow.predictions.writing import write_predictions
+from segrow.report.tables import review_table
 from segrow.settings import merge, split_names
 from segrow.team import is_follower
-from segrow.workspace import Workspace, claimed
+from segrow.workspace import claimed
 
 Classes = str | Sequence[str] | None
 
@@ -35,8 +52,8 @@ Classes = str | Sequence[str] | None
 class Model:
     """A trained segmenter with its classes and its memory. No method changes it."""
 
-    def __init__(self, state: ModelState) -> None:
-        self._state = state
+    def __init__(self, state: ModelState, before: Predictor | None = None) -> None:
+        self._state, self._before = state, before
 
     @property
     def classes(self) -> list[str]:
@@ -90,9 +107,7 @@ class Model:
             raise SegrowError(
                 "The model, its task and its network settings are fixed by the first step."
             )
-        step = partial(_add_step, state, data, classes, map, split, config, check)
-        with teamwork(config.training):
-            return _saving(step, out, overwrite)
+        return teach(state, data, classes, map, split, config, check, out, overwrite)
 
     def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
         """A new model with classes renamed, and others dropped. Both go by the present names."""
@@ -103,22 +118,25 @@ class Model:
     @overload
     def predict(self, images: Source) -> Prediction: ...
     def predict(self, images: Any) -> Prediction | list[Prediction]:
-        """Segment a path, PIL image or array. Several, a batch array or a folder give a list."""
-        if isinstance(images, str | os.PathLike) and existing(images).is_dir():
-            return self.predict(list(name_images([images]).values()))
+        """Segment a path, PIL image or array. Several, or a folder, glob or video, give a list."""
+        if isinstance(images, str | os.PathLike) and not is_one_image(images):
+            return [prediction for _, prediction in self.stream(images)]
         single = isinstance(images, str | Image.Image) or not isinstance(images, Iterable)
         if not (single or (isinstance(images, np.ndarray) and images.ndim < 4)):
             return [self._predict_one(image) for image in images]
         return self._predict_one(images)
 
-    def predict_files(
-        self, paths: PathLike | Sequence[PathLike], out: PathLike, *, overwrite: bool = False
-    ) -> int:
-        """Write masks and overlays for image files and folders. Returns how many images."""
+    def stream(self, paths: Paths) -> Iterator[tuple[str, Prediction]]:
+        """One image or video frame at a time, each with its name."""
+        for frame in frames(name_files(paths)):
+            yield frame.name, Prediction.of(self._state.segmenter, frame.image)
+
+    def predict_files(self, paths: Paths, out: PathLike, *, overwrite: bool = False) -> int:
+        """Write masks and overlays for images, videos, folders and globs. Returns how many."""
         folder = Path(out).expanduser()
-        files = name_images([paths] if isinstance(paths, str | os.PathLike) else paths, folder)
-        write_predictions(self._state, files, folder, overwrite=overwrite)
-        return len(files)
+        return write_predictions(
+            self._state, name_files(paths, folder), folder, overwrite=overwrite
+        )
 
     def evaluate(
         self, data: Data, *, map: Renames = None, split: str | None = None, task: str | None = None
@@ -136,10 +154,43 @@ class Model:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Of several processes that trained together, only the first writes."""
         if not is_follower():
-            _saving(lambda _: self, path, overwrite)
+            with claimed(Path(path).expanduser(), overwrite=overwrite) as workspace:
+                save_state(self._state, workspace.out)
+
+    def export(self, path: PathLike, *, overwrite: bool = False) -> dict[str, float]:
+        """Write ONNX. Returns, by image size, the percentage of pixels where PyTorch agrees."""
+        file = check_file(path, (".onnx",), overwrite=overwrite)
+        from segrow.portable.export import exported  # ONNX is an optional extra.
+
+        data, agreements = exported(self._state.segmenter)
+        write_file(file, data)
+        return agreements
+
+    def report(
+        self,
+        path: PathLike,
+        data: Data | None = None,
+        *,
+        map: Renames = None,
+        split: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write an HTML page. With `data` it shows predictions and, after `learn`, the old ones."""
+        file = check_file(path, (".html",), overwrite=overwrite)
+        shown = None if data is None else open_for_showing(data, split, map, self.classes)
+        subject = Subject.of_model(file.stem.removesuffix("-report"), self._state, self._before)
+        write_page(file, [subject], shown)
 
     def __repr__(self) -> str:
         return f"<segrow.Model {self._state.architecture}: {listed(self.classes)}>"
+
+    def _repr_html_(self) -> str:
+        review = [review_table(self.review.model_dump())] if self.review else []
+        steps = [
+            (str(n), step.method, listed(step.classes)) for n, step in enumerate(self.steps, 1)
+        ]
+        tables = [[("step", "method", "classes"), *steps], *review]
+        return f"<p>{html.escape(repr(self))}</p>{''.join(map(as_html, tables))}"
 
     def _predict_one(self, source: Source) -> Prediction:
         return Prediction.of(self._state.segmenter, read_image(source))
@@ -162,45 +213,46 @@ def train(
     model is saved there, and the same call resumes an interrupted one.
     """
     config = StepConfig.resolve(settings, first=True)
-    step = partial(_add_step, None, data, classes, map, split, config, None)
-    with teamwork(config.training):
-        return _saving(step, out, overwrite)
+    return teach(None, data, classes, map, split, config, None, out, overwrite)
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
-    return Model(load_state(path, device))
+    """A model folder, or a name like `owner/model` on the Hugging Face hub."""
+    return Model(load_state(found_or_fetched(path), device))
 
 
-def _saving(
-    make: Callable[[Workspace | None], Model], out: PathLike | None, overwrite: bool
-) -> Model:
-    if out is None:
-        return make(None)
-    with claimed(Path(out).expanduser(), overwrite=overwrite) as workspace:
-        model = make(workspace)
-        save_state(model._state, workspace.out)
-    return model
-
-
-def _add_step(
-    previous: ModelState | None,
+def teach(
+    start: ModelState | Host | None,
     data: Data,
     asked: Classes,
     renames: Renames,
     split: str | None,
     config: StepConfig,
     check: Data | None,
-    workspace: Workspace | None,
+    out: PathLike | None,
+    overwrite: bool,
 ) -> Model:
-    known = previous.segmenter.predicted_classes if previous else ()
-    task = config.training.task
-    dataset = open_data(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
-    config.check_classes([*known, *dataset.classes])
-    names = [*known, *dataset.classes]
-    held_out = open_held_out(data, split, renames, names, task)
-    old = None if check is None else open_for_scoring(check, None, None, names).for_task(task)
-    others = [part for part in (held_out, old) if part is not None]
-    lesson = Lesson.plan(dataset, split_names(asked), config, others, first=not previous)
-    if held_out and lesson.data.has_background:
-        held_out = held_out.with_background()
-    return Model(replace(lesson, workspace=workspace).teach(previous, held_out, old))
+    """One step from `start`: what `train` and each `learn` come down to."""
+    previous = start if isinstance(start, ModelState) else None
+    host = start.segmenter.host if isinstance(start, ModelState) else start
+    old = previous.segmenter if previous else host
+    known, task = old.predicted_classes if old else (), config.training.task
+    claim = nullcontext() if out is None else claimed(Path(out).expanduser(), overwrite=overwrite)
+    with teamwork(config.training), claim as workspace:
+        dataset = (
+            open_data(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
+        )
+        names = [*known, *dataset.classes]
+        config.check_classes(names)
+        held_out = open_held_out(data, split, renames, names, task)
+        checked = (
+            None if check is None else open_for_scoring(check, None, None, names).for_task(task)
+        )
+        others = [part for part in (held_out, checked) if part is not None]
+        lesson = Lesson.plan(dataset, split_names(asked), config, others, first=not old, host=host)
+        if held_out and lesson.data.has_background and not host:
+            held_out = held_out.with_background()
+        state = replace(lesson, workspace=workspace).teach(previous, held_out, checked)
+        if workspace:
+            save_state(state, workspace.out)
+    return Model(state, old)

@@ -1,6 +1,7 @@
 """The one error type that segrow raises for a user's mistake."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 MOST_LISTED = 20
@@ -26,3 +27,19 @@ def listed(items: Sequence[str], separator: str = ", ") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def first_line(error: Exception) -> str:
+    """Of another library's error."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """For imports of optional packages."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SegrowError(
+            f"This needs {error.name}. In segrow's folder, run: pip install '.[{extra}]'"
+        ) from None

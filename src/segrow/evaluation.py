@@ -1,6 +1,7 @@
 """`evaluate`, apart from the rest of the API so that scoring predictions does not load torch."""
 
-from segrow.files import PathLike, existing
+from segrow.files import PathLike
+from segrow.hub import found_or_fetched
 from segrow.metrics.scores import Scores
 from segrow.opening import Data, Renames, find_task, open_for_scoring
 from segrow.predictions.scoring import score_folder
@@ -16,8 +17,9 @@ def evaluate(
     device: str = "auto",
 ) -> Scores:
     """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
-    if (existing(path) / "manifest.json").exists():
+    path = found_or_fetched(path)
+    if (path / "manifest.json").exists():
         from segrow.api import load
 
         return load(path, device=device).evaluate(data, map=map, split=split, task=task)
-    return score_folder(existing(path), open_for_scoring(data, split, map, ()), find_task(task))
+    return score_folder(path, open_for_scoring(data, split, map, ()), find_task(task))

@@ -10,7 +10,7 @@ from segrow.data.dataset import Dataset
 from segrow.data.entries import Entry
 from segrow.data.readers import recognise
 from segrow.errors import SegrowError
-from segrow.files import PathLike, cache_folder, existing, path_key
+from segrow.files import PathLike, cache_folder, check_file, existing, path_key
 from segrow.report.contact_sheet import contact_sheet, telling_images
 
 MODEL_FILES = ("manifest.json", "weights.safetensors")
@@ -53,12 +53,7 @@ def inspect(
 def _sheet_file(root: Path, out: PathLike | None, overwrite: bool) -> Path:
     if out is None:
         return cache_folder() / "segrow-sheets" / f"{path_key(root.resolve())}.jpg"
-    file = Path(out).expanduser()
-    if file.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-        raise SegrowError(f"The contact sheet is a .jpg or .png file, not {file}.")
-    if file.exists() and not overwrite:
-        raise SegrowError(f"{file} exists. Choose another name, or pass --overwrite.")
-    return file
+    return check_file(out, (".jpg", ".jpeg", ".png"), overwrite=overwrite)
 
 
 def _survey(

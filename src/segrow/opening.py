@@ -43,3 +43,12 @@ def open_held_out(
     if name is None or (trained_on and trained_on not in TRAINING_SPLITS):
         return None
     return splits[name]().for_task(task).renamed(renames or {}, known)
+
+
+def open_for_showing(
+    data: Data, split: str | None, renames: Renames, known: Sequence[str]
+) -> Dataset:
+    """Held-out images if there are any."""
+    return open_data(data, split, (*HELD_OUT_SPLITS, *TRAINING_SPLITS)).renamed(
+        renames or {}, known
+    )

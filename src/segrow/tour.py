@@ -5,21 +5,20 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from segrow.api import Model, load, train
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import Sample
 from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
+from segrow.evidence.pages import write_page
+from segrow.evidence.subjects import Subject
 from segrow.files import PathLike, check_output, staged
 from segrow.metrics.scores import Scores
-from segrow.report.page import comparison_page
-from segrow.report.pictures import overlay
-from segrow.report.tables import Table, as_text, figure
+from segrow.metrics.tables import Table, as_text, figure
+from segrow.opening import open_for_showing
 from segrow.settings import Tree
 
 NEW_CLASS, RARE_CLASS = "cone", "cyclist"
-PICTURED = 6
 STORY = (
     "These street scenes are generated, not photographed. A model learned seven classes. It was "
     "then shown 30 new images in which only cones are labelled and no cyclist appears."
@@ -38,7 +37,7 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
     streets, cones = folder / "data" / "streets", folder / "data" / "cones"
     check_output(folder, overwrite=overwrite, ours=streets.is_dir() and cones.is_dir())
     with staged(folder) as stage:
-        held_out = _write_scenes(stage / "data")
+        _write_scenes(stage / "data")
 
     def finished(name: str, make: Callable[[], Model]) -> Model:
         if overwrite or not (folder / name).exists():
@@ -62,17 +61,16 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
 
     scores = {name: model.evaluate(streets) for name, model in models.items()}
     paragraphs, table = [STORY, _outcome(scores)], _table(scores)
-    pictures = _pictures(models, held_out[:PICTURED])
-    page = comparison_page("Adding a class", paragraphs, table, CLASSES, pictures, COMMANDS)
-    with staged(folder) as stage:
-        (stage / "report.html").write_text(page, encoding="utf-8")
+    starts = {"finetune": "before", "saf": "before saf", "graft": "before"}
+    subjects = [_subject(name, [start, name], models, scores) for name, start in starts.items()]
+    shown = open_for_showing(streets, None, None, ())
+    write_page(folder / "report.html", subjects, shown, opening=paragraphs)
     where = f"Before-and-after pictures: {folder / 'report.html'}"
     own = f"On your own data, in the form of {streets}:\n{COMMANDS}"
     return "\n\n".join([STORY, as_text(table), paragraphs[1], where, own])
 
 
-def _write_scenes(root: Path) -> list[Sample]:
-    """Write both data sets, and return the held-out scenes."""
+def _write_scenes(root: Path) -> None:
     rng = np.random.default_rng(0)
 
     def scenes(count: int, without: str | None = None) -> list[Sample]:
@@ -83,7 +81,6 @@ def _write_scenes(root: Path) -> list[Sample]:
     write_plain(root / "streets", "train", scenes(64, without=NEW_CLASS), CLASSES)
     write_plain(root / "streets", "val", held_out, CLASSES)
     write_plain(root / "cones", "", scenes(30, without=RARE_CLASS), (BACKGROUND, NEW_CLASS))
-    return held_out
 
 
 def _table(scores: Mapping[str, Scores]) -> Table:
@@ -106,15 +103,12 @@ def _outcome(scores: Mapping[str, Scores]) -> str:
     )
 
 
-def _pictures(
-    models: Mapping[str, Model], scenes: Sequence[Sample]
-) -> dict[str, list[Image.Image]]:
-    def truth(scene: Sample) -> Image.Image:
-        values = [CLASSES.index(segment.name) for segment in scene.labels.segments]
-        return overlay(scene.image, scene.labels.paint(values, unlabelled=-1, ignore=-1), CLASSES)
-
-    return {
-        "photo": [Image.fromarray(scene.image) for scene in scenes],
-        "truth": [truth(scene) for scene in scenes],
-        **{name: [m.predict(s.image).overlay() for s in scenes] for name, m in models.items()},
-    }
+def _subject(
+    name: str, stages: Sequence[str], models: Mapping[str, Model], scores: Mapping[str, Scores]
+) -> Subject:
+    before, after = (models[stage]._state for stage in stages)
+    steps = [
+        scores[stage].as_json() | {"seconds": step.seconds, "memory_bytes": step.memory_bytes}
+        for stage, step in zip(stages, after.steps, strict=True)
+    ]
+    return Subject(name, steps, lambda: (before.segmenter, after))

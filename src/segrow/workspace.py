@@ -26,6 +26,12 @@ class Workspace:
         return self.folder / f"{path_key(name)}{CHECKPOINT_SUFFIX}"
 
 
+def beside(out: Path, ending: str) -> Path | None:
+    """A place for what goes with `out` but not into it, if there can be one."""
+    target = out.resolve() if out.name in ("", "..") else out
+    return target.with_name(f"{target.name}-{ending}") if is_writable(target.parent) else None
+
+
 @contextmanager
 def claimed(out: Path, *, overwrite: bool, ours: bool = False) -> Iterator[Workspace]:
     """Keep other processes off `out`. If the block fails, its checkpoints stay for the next try.

@@ -32,14 +32,16 @@ MOST_SPECKS = 0.01
 """As a share of a mask."""
 
 
-def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def find_images(
+    folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, _above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
     """The image files in and below `folder`, in name order. Links are followed."""
     if (here := folder.resolve()) in _above:
         return
     for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from find_images(entry, _above | {here})
-        elif entry.suffix.lower() in IMAGE_SUFFIXES:
+            yield from find_images(entry, suffixes, _above | {here})
+        elif entry.suffix.lower() in suffixes:
             yield entry
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -53,10 +54,15 @@ class Progress:
 
 
 class Checkpoint:
-    def __init__(self, workspace: Workspace, name: str, fingerprint: str) -> None:
-        """`fingerprint` is a digest of the step's data and settings, which must not change."""
+    def __init__(
+        self, workspace: Workspace, name: str, fingerprint: str, logs: Path | None = None
+    ) -> None:
+        """`fingerprint` is a digest of the step's data and settings, which must not change.
+
+        `logs` is the CSV file for its losses.
+        """
         self._file, self._fingerprint = workspace.checkpoint_file(name), fingerprint
-        self._due = 0.0
+        self._due, self.logs = 0.0, None if team().rank else logs
         team().lead(partial(self._check, workspace))
 
     def restore(self, progress: Progress) -> int:

@@ -7,6 +7,7 @@ from segrow.data.names import BACKGROUND, find_classes, name_key
 from segrow.engine.state import ModelState, StepRecord
 from segrow.errors import SegrowError
 from segrow.methods import all_components
+from segrow.models.host import Host
 
 
 def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) -> ModelState:
@@ -22,16 +23,17 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
     kept = {name: wanted.get(name, name) for name in known if name not in dropped}
     if len(kept) + segmenter.has_background < 2:
         raise SegrowError("That would leave the model with nothing to tell apart.")
-    hidden = {name: f"(dropped row {segmenter.rows[name]})" for name in dropped}
-    names = {name: name for name in segmenter.classes} | kept | hidden
-    _check_distinct([BACKGROUND, *names.values()])
+    host, rows = _edited_host(segmenter.host, kept), segmenter.rows
+    hidden = {name: f"(dropped row {rows[name]})" for name in dropped if name in rows}
+    names = {name: hidden.get(name, kept.get(name, name)) for name in segmenter.classes}
+    _check_distinct([BACKGROUND, *kept.values()])
 
     memory = dict(state.memory)
     for name, kind in all_components().items():
         if name in memory:
             component = kind(kind.settings_type())
             component.remember(memory[name])
-            component.forget([segmenter.rows[name] for name in dropped], kept)
+            component.forget([rows[name] for name in hidden], kept)
             memory[name] = component.memory()
     return ModelState(
         state.architecture,
@@ -40,10 +42,22 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
             classes=tuple(names.values()),
             things=frozenset(names[name] for name in segmenter.things),
             dropped=segmenter.dropped.union(hidden.values()),
+            host=host,
         ),
         tuple(_renamed(step, names) for step in state.steps),
         {name: tensors for name, tensors in memory.items() if tensors},
     )
+
+
+def _edited_host(host: Host | None, kept: Mapping[str, str]) -> Host | None:
+    if not host:
+        return None
+    outputs = tuple(kept.get(name, BACKGROUND) for name in host.outputs)
+    if BACKGROUND in outputs and BACKGROUND not in host.outputs:
+        raise SegrowError(
+            "The adopted model has no background to give a dropped class's pixels to."
+        )
+    return replace(host, outputs=outputs)
 
 
 def _check_distinct(names: Sequence[str]) -> None:

@@ -1,7 +1,8 @@
 """A step as `train` and `learn` take it: checked beforehand, and reviewed afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,16 @@ from segrow.data.names import BACKGROUND, find_classes
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
 from segrow.engine.review import moves_in_memory, moves_on_images
-from segrow.engine.scoring import score_model
+from segrow.engine.scoring import score_model, score_pixels
 from segrow.engine.state import ModelState, Review
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
 from segrow.files import digest
 from segrow.metrics.splits import check_shared_classes
+from segrow.models.host import Host
+from segrow.models.segmenter import Predictor
 from segrow.progress import log
-from segrow.workspace import Workspace
+from segrow.workspace import Workspace, beside
 
 FEWEST_IMAGES_FOR_A_TRIAL = 4
 MOST_TRIAL_IMAGES = 32
@@ -31,6 +34,7 @@ class Lesson:
     classes: Sequence[str]
     census: Sequence[Entry]
     config: StepConfig
+    host: Host | None = None
     workspace: Workspace | None = None
 
     @classmethod
@@ -42,11 +46,14 @@ class Lesson:
         others: Sequence[Dataset],
         *,
         first: bool,
+        host: Host | None = None,
     ) -> "Lesson":
         """Check every image, those of `others` too, and settle which classes there are to learn."""
         wanted = data.classes
         if asked is not None:
             wanted = find_classes(asked, [*data.classes, BACKGROUND], data.name)
+        if host:
+            wanted, data = _beyond(host, wanted, asked is not None), data.with_background()
         if BACKGROUND in wanted:
             wanted.remove(BACKGROUND)
             data = data.with_background()
@@ -66,36 +73,43 @@ class Lesson:
                 f"A model of {classes[0]} alone would predict it everywhere. "
                 f"Ask for a background too: --classes background,{classes[0]}"
             )
-        return cls(data, classes, census, config.sized_for([entry.size for entry in census]))
+        return cls(data, classes, census, config.sized_for([entry.size for entry in census]), host)
 
     def teach(
         self, previous: ModelState | None, held_out: Dataset | None, check: Dataset | None
     ) -> ModelState:
         """`held_out` is of the step's data, and `check` of old data. Neither is trained on."""
-        if previous and check is not None:
-            check_shared_classes(check, previous.segmenter.predicted_classes)
-        checkpoint = self._checkpoint("step", previous)
-        state = run_step(previous, self.data, self.classes, self.config, checkpoint=checkpoint)
+        old: Predictor | None = previous.segmenter if previous else self.host
+        if old and check is not None:
+            check_shared_classes(check, old.predicted_classes)
+        state = self._run(previous, self.data, "step")
         if held_out:
             state = state.noting(scores=score_model(state, held_out).as_json())
-        if not previous:
+        if not old:
             return state
-        review = self._review(previous, state, held_out)
+        review = self._review(previous, old, state, held_out)
         if check is not None:
-            review.before, review.after = (
-                score_model(s, check).as_json() for s in (previous, state)
-            )
+            before = score_model(previous, check) if previous else score_pixels(old, check)
+            review.before, review.after = before.as_json(), score_model(state, check).as_json()
         return state.noting(review=review)
 
-    def _review(self, previous: ModelState, state: ModelState, held_out: Dataset | None) -> Review:
+    def _run(self, previous: ModelState | None, data: Dataset, name: str) -> ModelState:
+        options: Any = {"remember": name == "step", "checkpoint": self._checkpoint(name, previous)}
+        state = run_step(previous, data, self.classes, self.config, **options)
+        return replace(state, segmenter=replace(state.segmenter, host=self.host))
+
+    def _review(
+        self,
+        previous: ModelState | None,
+        old: Predictor,
+        state: ModelState,
+        held_out: Dataset | None,
+    ) -> Review:
         judged, data, source = state, held_out, "held-out"
         if not data and (aside := self._set_aside()):
             log.info("A trial run without %d of the images, to score on those.", len(aside))
             rest = self.data.subset(i for i in range(len(self.data)) if i not in aside)
-            checkpoint = self._checkpoint("trial", previous)
-            judged = run_step(
-                previous, rest, self.classes, self.config, remember=False, checkpoint=checkpoint
-            )
+            judged = self._run(previous, rest, "trial")
             data, source = self.data.subset(aside), "trial"
         elif not data:
             data, source = self.data.subset(self._spread(MOST_TRIAL_IMAGES)), "training"
@@ -107,8 +121,8 @@ class Lesson:
             images=len(own),
             metric="pq" if state.segmenter.task == "panoptic" else "miou",
             learned={name: scores.classes.get(name) if scores else None for name in self.classes},
-            moved=moves_on_images(previous.segmenter, state.segmenter, own),
-            moved_in_memory=moves_in_memory(previous, state.segmenter),
+            moved=moves_on_images(old, state.segmenter, own),
+            moved_in_memory=moves_in_memory(previous, state.segmenter) if previous else {},
         )
 
     def _checkpoint(self, name: str, previous: ModelState | None) -> Checkpoint | None:
@@ -117,7 +131,12 @@ class Lesson:
         config, images = self.config, [entry.digest for entry in self.census]
         settings = [config.model, config.network.model_dump(), config.method_name, config.as_json()]
         inputs = [previous and previous.digest(), images, self.classes, self.data.has_background]
-        return Checkpoint(self.workspace, name, digest([inputs, settings]))
+        number, folder = (
+            len(previous.steps) + 1 if previous else 1,
+            beside(self.workspace.out, "logs"),
+        )
+        logs = folder / f"step-{number}.csv" if folder and name == "step" else None
+        return Checkpoint(self.workspace, name, digest([inputs, settings]), logs)
 
     def _set_aside(self) -> list[int]:
         """Images to leave out of a trial run, such that it still sees every class."""
@@ -137,3 +156,13 @@ class Lesson:
         """Up to `most` images, evenly spaced."""
         count = min(most, len(self.census))
         return [(2 * k + 1) * len(self.census) // (2 * count) for k in range(count)]
+
+
+def _beyond(host: Host, wanted: Sequence[str], were_asked: bool) -> list[str]:
+    """The classes that the host lacks. It is frozen, so its own cannot be improved."""
+    known = [name for name in wanted if name in host.outputs and name != BACKGROUND]
+    if known and (were_asked or len(known) == len(wanted)):
+        raise SegrowError(f"The adopted model is frozen, and already has {listed(known)}.")
+    if known:
+        log.info("Left to the adopted model, which has them: %s.", listed(known))
+    return [name for name in wanted if name not in known]

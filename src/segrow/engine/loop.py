@@ -13,6 +13,7 @@ from torch import nn
 from segrow.engine.batches import BatchSource
 from segrow.engine.checkpoint import Checkpoint, Progress, deferred_signals
 from segrow.engine.config import StepConfig
+from segrow.engine.journal import journal
 from segrow.engine.launch import fabric_for
 from segrow.engine.optimizer import make_optimizer, rate_factor
 from segrow.errors import SegrowError
@@ -71,7 +72,8 @@ def fit(
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
     batches = read_ahead(partial(_load, source, device), range(start, total), threads)
     title, shown = f"Step {step.number}, {config.method_name}", dict[str, float]()
-    with deferred_signals(enabled=bool(checkpoint)) as stops:
+    logs = checkpoint.logs if checkpoint else None
+    with deferred_signals(enabled=bool(checkpoint)) as stops, journal(logs, start) as note:
         for done, batch in enumerate(track(batches, total, title, shown, start), start + 1):
             loss = update(replace(batch, progress=(done - 1) / total), done - 1)
             stopping = bool(stops) and team().size == 1
@@ -79,6 +81,7 @@ def fit(
             if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == total:
                 losses, signalled = zip(*team().exchange((loss.item(), bool(stops))), strict=True)
                 shown["loss"], stopping = _finite(sum(losses) / len(losses), done), any(signalled)
+                note(done, shown["loss"], settings.learning_rate * rate_factor(settings, done - 1))
             if checkpoint and (stopping or done == total or checkpoint.is_due()):
                 checkpoint.save(progress, done)
             if stopping:

@@ -13,7 +13,7 @@ from segrow.engine.state import ModelState
 from segrow.methods.feature_memory import FeatureMemory
 from segrow.methods.graft import Graft
 from segrow.models.dino.network import WINDOW, Dino, Patches
-from segrow.models.segmenter import Segmenter
+from segrow.models.segmenter import Predictor, Segmenter
 from segrow.progress import track
 
 MOST_IMAGES = 16
@@ -24,7 +24,7 @@ Moves = dict[str, float | None]
 
 
 @cached_features()
-def moves_on_images(old: Segmenter, new: Segmenter, data: Dataset) -> Moves:
+def moves_on_images(old: Predictor, new: Segmenter, data: Dataset) -> Moves:
     """Over the pixels that `data` leaves unlabelled, where nothing was meant to change."""
     counts = np.zeros((2, len(old.predicted_classes)))
     chosen = np.linspace(0, len(data) - 1, min(len(data), MOST_IMAGES)).round().astype(int)
@@ -40,7 +40,7 @@ def moves_in_memory(old: ModelState, new: Segmenter) -> Moves:
     """Over the stored features that are never replayed. They cover classes that new images lack."""
     if Graft.name not in old.memory:
         return {}
-    store, classes = FeatureMemory.load(old.memory[Graft.name]), old.segmenter.predicted_classes
+    store, classes = FeatureMemory.load(old.memory[Graft.name]), old.segmenter.own_classes
     features = store.features(store.witnesses.nonzero()[:, 0])
     before, after = (_best_classes(model, features) for model in (old.segmenter, new))
     return _percentages(classes, _count(before, after, len(classes)), FEWEST_FEATURES)
@@ -52,7 +52,7 @@ def _best_classes(model: Segmenter, features: torch.Tensor) -> NDArray[np.int64]
     grey = torch.full((len(features), 1, 3 * WINDOW**2), 128, dtype=torch.uint8)
     centre = torch.tensor([model.network.patch // 2 * (model.network.patch + 1)])
     logits = model.run(Patches(features, grey, centre).to(model.device)).logits[:, :, 0, 0]
-    rows = [model.rows[name] for name in model.predicted_classes]
+    rows = [model.rows[name] for name in model.own_classes]
     return np.asarray(logits[:, rows].argmax(dim=1).cpu())
 
 

@@ -12,6 +12,7 @@ from segrow.engine.feature_cache import cached_features
 from segrow.engine.state import ModelState
 from segrow.metrics.scores import Scores
 from segrow.metrics.splits import score_masks, score_segments
+from segrow.models.segmenter import Predictor
 from segrow.progress import read_ahead
 
 T = TypeVar("T")
@@ -24,8 +25,12 @@ def score_model(state: ModelState, data: Dataset, task: Task | None = None) -> S
     if (task or segmenter.task) == "panoptic":
         scores = score_segments(partial(_pairs, segmenter.find_segments, data), classes, data)
     else:
-        scores = score_masks(partial(_pairs, segmenter.segment, data), classes, data)
+        scores = score_pixels(segmenter, data)
     return replace(scores, base_classes=state.base_classes)
+
+
+def score_pixels(model: Predictor, data: Dataset) -> Scores:
+    return score_masks(partial(_pairs, model.segment, data), model.predicted_classes, data)
 
 
 def _pairs(

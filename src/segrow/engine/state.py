@@ -29,6 +29,7 @@ from segrow.files import (
 from segrow.methods.component import PIXELS
 from segrow.models import find_architecture
 from segrow.models.frozen import FrozenBackbone
+from segrow.models.host import Host
 from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.settings import validate
@@ -36,6 +37,7 @@ from segrow.team import team
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
+HOST = "host.onnx"
 
 Memory = Mapping[str, Mapping[str, Tensor]]
 """Each component's tensors, by the component's name."""
@@ -92,6 +94,8 @@ class Manifest(BaseModel):
     classes: list[LearnedClass] = Field(min_length=1, max_length=MOST_CLASSES)
     steps: list[StepRecord] = Field(min_length=1, max_length=MOST_CLASSES)
     holds_pixels: bool
+    host_outputs: list[str] | None = Field(None, min_length=1, max_length=MOST_CLASSES)
+    """The class of each value that host.onnx gives."""
     sha256: dict[str, str]
 
     @model_validator(mode="after")
@@ -113,6 +117,8 @@ class ModelState:
 
     @property
     def base_classes(self) -> frozenset[str]:
+        if self.segmenter.host:
+            return frozenset(self.segmenter.host.predicted_classes)
         later = set(self.segmenter.classes) - set(self.steps[0].classes)
         return frozenset(self.segmenter.predicted_classes) - later
 
@@ -139,6 +145,8 @@ def _write_folder(state: ModelState, out: Path) -> None:
         WEIGHTS: _serialise(segmenter.network.state_dict()),
         MEMORY: _serialise(flatten(state.memory)),
     }
+    if segmenter.host:
+        files[HOST] = segmenter.host.graph
     first_step = {
         name: number
         for number, step in reversed(list(enumerate(state.steps, 1)))
@@ -165,6 +173,7 @@ def _write_folder(state: ModelState, out: Path) -> None:
         ],
         steps=list(state.steps),
         holds_pixels=state.holds_pixels,
+        host_outputs=list(segmenter.host.outputs) if segmenter.host else None,
         sha256={name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     )
     with staged(out) as stage:
@@ -193,6 +202,8 @@ def check_folder(folder: Path) -> Manifest:
     manifest = read_manifest(folder)
     for name in (WEIGHTS, MEMORY):
         _read_tensors(folder / name, manifest)
+    if manifest.host_outputs:
+        _read_checked(folder / HOST, manifest)
     return manifest
 
 
@@ -214,8 +225,10 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
     things = frozenset(learned.name for learned in manifest.classes if learned.thing)
     network.to(find_device(device)).eval()
     dropped = frozenset(learned.name for learned in manifest.classes if learned.dropped)
+    outputs = manifest.host_outputs
+    host = Host(_read_checked(folder / HOST, manifest), tuple(outputs)) if outputs else None
     segmenter = Segmenter(
-        network, classes, manifest.background, manifest.task, things, dropped=dropped
+        network, classes, manifest.background, manifest.task, things, dropped=dropped, host=host
     )
     return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory)
 
@@ -224,13 +237,17 @@ def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save(storable(tensors))
 
 
-def _read_tensors(file: Path, manifest: Manifest) -> dict[str, Tensor]:
+def _read_checked(file: Path, manifest: Manifest) -> bytes:
     _check_inside(file)
     data = existing(file).read_bytes()
     if hashlib.sha256(data).hexdigest() != manifest.sha256.get(file.name):
         raise SegrowError(f"{file} is damaged: it differs from the checksum in {MANIFEST}.")
+    return data
+
+
+def _read_tensors(file: Path, manifest: Manifest) -> dict[str, Tensor]:
     try:
-        return safetensors.torch.load(data)
+        return safetensors.torch.load(_read_checked(file, manifest))
     except SafetensorError as error:
         raise SegrowError(f"{file} is damaged: {error}.") from None
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from segrow.metrics.tables import as_html, as_text, scores_table
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -32,6 +34,12 @@ class Scores:
     def as_json(self) -> dict[str, Any]:
         groups = {"all": self.all, "base": self.base, "new": self.new}
         return {"metric": self.metric, **groups, "classes": self.classes, **self.details}
+
+    def __str__(self) -> str:
+        return as_text(scores_table(self.as_json()))
+
+    def _repr_html_(self) -> str:
+        return as_html(scores_table(self.as_json()))
 
     def _mean_of(self, *, base: bool) -> float | None:
         if self.base_classes is None:

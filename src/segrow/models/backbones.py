@@ -6,7 +6,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from segrow.errors import SegrowError
+from segrow.errors import SegrowError, first_line
 from segrow.files import existing
 from segrow.models.network import NetworkSettings
 
@@ -54,8 +54,7 @@ def create_timm_model(name: str, weights: str | None, *, pretrained: bool, **opt
     except TypeError:  # A ResNet takes none of a ViT's options, and the other way round.
         raise SegrowError(f"{name} is not the kind of backbone that this model needs.") from None
     except Exception as error:  # The hub's client, timm and torch each raise their own types.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise SegrowError(
-            f"Cannot load the backbone {weights or name}: {cause}\n"
+            f"Cannot load the backbone {weights or name}: {first_line(error)}\n"
             "Without the model hub, name a local file with --set network.weights=FILE."
         ) from None

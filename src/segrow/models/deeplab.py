@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from segrow.models.backbones import Backbone
-from segrow.models.network import Network, NetworkSettings, PixelOutput, pad_to_cells
-from segrow.models.pixel_head import GrowingClassifier, best_of, join_channels, resize
+from segrow.models.network import NetworkSettings, PixelOutput, WholeImageNetwork
+from segrow.models.pixel_head import GrowingClassifier, join_channels, resize
 
 
 class DeepLabSettings(NetworkSettings):
@@ -90,7 +90,7 @@ class SeparateHeads(nn.ModuleList):
             )
 
 
-class DeepLabV3(Network):
+class DeepLabV3(WholeImageNetwork):
     classifier: GrowingClassifier | SeparateHeads
 
     def __init__(self, settings: DeepLabSettings, class_count: int, *, pretrained: bool) -> None:
@@ -132,7 +132,6 @@ class DeepLabV3(Network):
     def grow(self, count: int) -> None:
         self.classifier.grow(count)
 
-    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
-        batch, padded = pad_to_cells(image, size, self.stride)
-        logits = self(batch).logits
-        return best_of([logits[0, list(rows)]], padded)[: size[0], : size[1]]
+    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
+        logits: Tensor = self(batch).logits[0, list(rows)]
+        return logits

@@ -54,6 +54,8 @@ class FrozenBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         bf16 = torch.is_autocast_enabled(images.device.type)
+        if torch.compiler.is_exporting():
+            return [self._compute(images[0], bf16=False)[None].permute(0, 3, 1, 2).float()]
         features = []
         # One at a time, so that an image's features never depend on the rest of its batch.
         for image, pixels in zip(images, images.permute(0, 2, 3, 1).cpu(), strict=True):

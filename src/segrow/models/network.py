@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from segrow.data.images import Pixels
 from segrow.data.transforms import working_size
+from segrow.models.pixel_head import best_of
 from segrow.settings import Settings
 
 
@@ -87,6 +88,20 @@ class Network(nn.Module, ABC):
 
         The result has the (height, width) of `size`.
         """
+
+
+class WholeImageNetwork(Network):
+    """It sees an image at once, padded to a multiple of its `stride`."""
+
+    stride: int
+
+    @abstractmethod
+    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
+        """(rows, h, w) for a batch of one image."""
+
+    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
+        batch, padded = pad_to_cells(image, size, self.stride)
+        return best_of([self.class_scores(batch, rows)], padded)[: size[0], : size[1]]
 
 
 def pad_to_cells(

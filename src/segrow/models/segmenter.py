@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,9 +15,18 @@ from segrow.data.names import BACKGROUND
 from segrow.data.sample import Labels, Segment, Task
 from segrow.data.transforms import resize_ids, resize_image
 from segrow.models.dino.network import Patches
+from segrow.models.host import Host
 from segrow.models.mask2former.network import Mask2Former
 from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
+
+
+class Predictor(Protocol):
+    """A segmenter, or a host before anything was added to it."""
+
+    @property
+    def predicted_classes(self) -> tuple[str, ...]: ...
+    def segment(self, image: Pixels) -> NDArray[np.int16]: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,8 @@ class Segmenter:
     precision: Precision = "auto"
     dropped: frozenset[str] = frozenset()
     """Rows that no longer are classes. They still claim their pixels, for the background."""
+    host: Host | None = None
+    """It names the pixels that the network leaves as background."""
 
     @property
     def rows(self) -> dict[str, int]:
@@ -40,6 +51,13 @@ class Segmenter:
 
     @property
     def predicted_classes(self) -> tuple[str, ...]:
+        return (
+            (*self.host.predicted_classes, *self.own_classes[1:]) if self.host else self.own_classes
+        )
+
+    @property
+    def own_classes(self) -> tuple[str, ...]:
+        """Those that the network predicts."""
         kept = (name for name in self.classes if name not in self.dropped)
         return (BACKGROUND, *kept) if self.has_background else tuple(kept)
 
@@ -68,15 +86,21 @@ class Segmenter:
 
     def segment(self, image: Pixels, among: Sequence[str] | None = None) -> NDArray[np.int16]:
         """Each pixel's best class, as a position in `among` or else in `predicted_classes`."""
-        pixels, rows = self._input(image), self.rows
-        names = among or self.predicted_classes
-        hidden = sorted(self.dropped.difference(names)) if names[0] == BACKGROUND else []
-        allowed = [rows[name] for name in (*names, *hidden)]
+        if self.host and not among:
+            own, first = self.segment(image, self.own_classes), len(self.host.predicted_classes)
+            return np.where(own > 0, own + (first - 1), self.host.segment(image))
+        pixels, names = self._input(image), among or self.own_classes
+        allowed = self.competing_rows(names)
         with torch.no_grad(), self.arithmetic():
             best = self.network.label(pixels, (image.shape[0], image.shape[1]), allowed)
-        if hidden:
+        if len(allowed) > len(names):
             best = best.masked_fill(best >= len(names), 0)
         return best.to("cpu", torch.int16).numpy()
+
+    def competing_rows(self, names: Sequence[str]) -> list[int]:
+        """Those of `names`, then the dropped ones, whose pixels go to background."""
+        hidden, rows = self.dropped.difference(names) if names[0] == BACKGROUND else (), self.rows
+        return [rows[name] for name in (*names, *sorted(hidden))]
 
     def find_segments(self, image: Pixels) -> Labels:
         """Panoptic segments: one for each object, and one for each class of stuff."""

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from segrow.data.images import Pixels
-from segrow.data.sample import Labels, ignore_value
+from segrow.data.sample import Labels, ignore_value, values_in
+from segrow.errors import listed
 from segrow.models.segmenter import Segmenter
-from segrow.report.pictures import overlay
+from segrow.report.pictures import as_jpeg, legend, overlay, side_by_side
 
 UNASSIGNED = -1
 
@@ -37,6 +38,14 @@ class Prediction:
         """The photo, tinted by class, with an outline around each panoptic segment."""
         segments = self.panoptic.ids if self.panoptic else None
         return overlay(self.image, self.mask, self.classes, segments)
+
+    def __repr__(self) -> str:
+        shown = [self.classes[value] for value in values_in(self.mask) if value >= 0]
+        return f"<segrow.Prediction {self.mask.shape[1]}x{self.mask.shape[0]}: {listed(shown)}>"
+
+    def _repr_jpeg_(self) -> bytes:
+        shown = [value for value in values_in(self.mask) if value >= 0]
+        return as_jpeg(side_by_side(self.overlay(), legend(self.classes, shown)))
 
     def mask_image(self) -> Image.Image:
         """The mask in grey: 8 bits deep, or 16 for more than 255 classes. Unassigned is white."""

@@ -15,6 +15,8 @@ from segrow.engine.scoring import score_model
 from segrow.engine.state import ModelState, load_state, save_state
 from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
+from segrow.evidence.pages import write_page
+from segrow.evidence.subjects import RESULTS, run_subjects
 from segrow.files import PathLike, digest, read_json, write_json, write_whole
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
@@ -23,10 +25,9 @@ from segrow.recipes import Scenario
 from segrow.report.results import exported
 from segrow.scenario import group_classes, plan_steps
 from segrow.settings import Tree
-from segrow.team import team
+from segrow.team import ALONE, team, working_as
 from segrow.workspace import Workspace
 
-RESULTS = "results.json"
 FORMAT_VERSION = 1
 HOLDOUT_RUN_LENGTH = 8
 
@@ -79,6 +80,9 @@ def run_once(
         average = mean(row["all"] for row in rows)
         table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
         write_results(run, header | {"methods": table})
+    if not team().rank:
+        with working_as(ALONE):
+            write_page(run / "report.html", run_subjects(run), held_out, read_json(run / RESULTS))
     return header | {"methods": table}
 
 
@@ -137,7 +141,8 @@ def _run_method(
         if not job.is_finished():
             before = jobs[number - 2].folder if number > 1 else None
             place = "/".join(job.folder.resolve().parts[-3:])
-            checkpoint = Checkpoint(workspace, place, job.fingerprint)
+            logs = job.folder.parent / "logs" / f"{job.folder.name}.csv"
+            checkpoint = Checkpoint(workspace, place, job.fingerprint, logs)
             save_state(_run_job(job, before, training, held_out, checkpoint), job.folder)
             checkpoint.discard()
         record = last_record(job.folder)

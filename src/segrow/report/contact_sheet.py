@@ -1,15 +1,18 @@
 """One picture of a data set's labels over its photos."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from segrow.data.dataset import Dataset
 from segrow.data.entries import Entry
-from segrow.data.sample import IGNORE, Sample
+from segrow.data.images import Pixels
+from segrow.data.sample import IGNORE, Sample, values_in
 from segrow.data.transforms import resize_sample
-from segrow.report.pictures import legend, overlay
+from segrow.report.pictures import fitted, legend, overlay, small_overlay
 
 IMAGES_A_SPLIT = 12
 COLUMNS = 4
@@ -41,9 +44,21 @@ def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
         for split, data in splits.items()
         for index in range(len(data))
     ]
-    if not cells:
-        return None
-    key = legend(classes[:LONGEST_LEGEND] or ["no classes"])
+    return _sheet(cells, legend(classes[:LONGEST_LEGEND] or ["no classes"])) if cells else None
+
+
+def prediction_sheet(
+    found: Mapping[str, tuple[Pixels, NDArray[Any]]], classes: Sequence[str]
+) -> Image.Image:
+    """`found` holds photos and their masks. The key has only the classes that show."""
+    cells = [
+        (id[-LONGEST_CAPTION:], small_overlay(*pair, classes, CELL)) for id, pair in found.items()
+    ]
+    shown = {value for _, mask in found.values() for value in values_in(mask)}
+    return _sheet(cells, legend(classes, sorted(shown)))
+
+
+def _sheet(cells: Sequence[tuple[str, Image.Image]], key: Image.Image) -> Image.Image:
     pitch = max(picture.height for _, picture in cells) + CAPTION + GAP
     width = min(COLUMNS, len(cells)) * (CELL + GAP)
     height = max(-(-len(cells) // COLUMNS) * pitch, key.height)
@@ -58,9 +73,7 @@ def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
 
 
 def _thumbnail(sample: Sample, classes: list[str]) -> Image.Image:
-    height, width = (
-        max(1, side * CELL // max(sample.labels.ids.shape)) for side in sample.labels.ids.shape
-    )
+    height, width = fitted(sample.image, CELL)
     small = resize_sample(sample, (height, width))
     values = [classes.index(segment.name) for segment in small.labels.segments]
     mask = small.labels.paint(values, unlabelled=-1, ignore=-1)

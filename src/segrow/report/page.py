@@ -1,38 +1,177 @@
-"""A self-contained HTML page that compares models on the same images."""
+"""The report: one HTML page that needs no other file, no script and no network."""
 
 import base64
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from segrow.report.pictures import class_colours
-from segrow.report.tables import Table
+from segrow.errors import listed
+from segrow.metrics.scores import mean
+from segrow.metrics.tables import figure
+from segrow.report import charts
+from segrow.report.pictures import as_jpeg, class_colours
+from segrow.report.results import caption, results_table
+from segrow.report.tables import METRICS, review_key, review_table
+
+PICTURE_SIDE = 360
+JOINT = "joint"
+DARKEST_LOSS = 30
+MARKER = '<meta name="generator" content="segrow">'
 
 
-def comparison_page(
-    title: str,
-    paragraphs: Sequence[str],
-    table: Table,
-    classes: Sequence[str],
-    columns: Mapping[str, Sequence[Image.Image]],
-    commands: str,
+class Confusion(NamedTuple):
+    loser: str
+    winner: str
+    percent: float
+
+
+class View(NamedTuple):
+    name: str
+    percent: float
+    """Of its pixels: those that went wrong or, with no model from before, that are wrong."""
+    pictures: Mapping[str, Image.Image]
+
+
+class Changes(NamedTuple):
+    images: int
+    has_before: bool
+    confusions: Sequence[Confusion]
+    views: Sequence[View]
+
+
+class Gallery(NamedTuple):
+    title: str
+    words: str
+    pictures: Sequence[tuple[str, Image.Image]]
+
+
+@dataclass(frozen=True)
+class Section:
+    """One model, or one method of a run."""
+
+    name: str
+    steps: Sequence[Mapping[str, Any]]
+    review: Mapping[str, Any] | None = None
+    classes: Sequence[str] = ()
+    changes: Changes | None = None
+    galleries: Sequence[Gallery] = ()
+    memory: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def is_joint(self) -> bool:
+        return self.name.rpartition(": ")[2].partition("@")[0] == JOINT
+
+    def answer(self) -> str:
+        """What was learned, and what it cost the old classes."""
+        first, last = self.steps[0], self.steps[-1]
+        if self.review:
+            return _reviewed(self.review)
+        if "classes" not in last:
+            return f"It learned {listed(last['added'])}, from data with no split to score on."
+        metric = METRICS[last["metric"]]
+        if len(self.steps) == 1 or "classes" not in first:
+            return f"It scores {figure(last['all'])} {metric} over {len(last['classes'])} classes."
+        new = [name for name in last["classes"] if name not in first["classes"]]
+        return f"It learned {listed(new)} to {figure(last['new'])} {metric}. " + _cost(
+            first["classes"], last["classes"]
+        )
+
+    def heat(self) -> Iterator[tuple[str, list[tuple[str, float]]]]:
+        """Each class's score by step, and from 0 to 1 how far that is below its best so far."""
+        by_step = [step.get("classes", {}) for step in self.steps]
+        for name in dict.fromkeys(name for scores in by_step for name in scores):
+            best, cells = 0, []
+            for score in (scores.get(name) for scores in by_step):
+                best = max(best, score or 0)
+                loss = 0 if score is None else min(1, (best - score) / DARKEST_LOSS)
+                cells.append(("" if score is None else f"{score:.0f}", round(loss, 2)))
+            yield name, cells
+
+
+def render(
+    sections: Sequence[Section], results: Mapping[str, Any] | None, opening: Sequence[str]
 ) -> str:
-    """`columns` holds, under each heading, one picture for every image."""
-    templates = Environment(loader=PackageLoader("segrow.report", "."), autoescape=True)
-    return templates.get_template("comparison.html").render(
-        title=title,
-        paragraphs=paragraphs,
-        table=table,
-        legend=zip(classes, class_colours(classes), strict=True),
-        headings=list(columns),
-        rows=zip(*(map(_data_uri, column) for column in columns.values()), strict=True),
-        commands=commands,
+    templates = Environment(
+        loader=PackageLoader("segrow.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {
+        "uri": _data_uri,
+        "colours": class_colours,
+        "review_table": review_table,
+        "review_key": review_key,
+    }
+    return templates.get_template("page.html").render(
+        marker=MARKER,
+        title=results["recipe"] if results else ", ".join(section.name for section in sections),
+        opening=opening,
+        sections=sections,
+        table=results and results_table(results),
+        caption=results and caption(results),
+        charts=[*_charts(sections)],
+        frame=charts,
     )
 
 
+def _charts(sections: Sequence[Section]) -> Iterator[charts.Chart]:
+    # A model's own steps are scored on different data, so only whole ones are charted.
+    scored = {
+        k: s
+        for k, s in enumerate(sections)
+        if all(step.get("all") is not None for step in s.steps) and not s.review
+    }
+    if (most := max((len(section.steps) for section in scored.values()), default=0)) > 1:
+        lines = {
+            k: [
+                (number, step["all"])
+                for number, step in enumerate([*s.steps] * (most if s.is_joint else 1), 1)
+            ]
+            for k, s in scored.items()
+        }
+        yield charts.chart("Score on the classes learned so far", "step", lines, whole=True)
+    if len(scored) > 1:
+        last = {k: section.steps[-1] for k, section in scored.items()}
+        memory = {k: [(step["memory_bytes"] / 1e6, step["all"])] for k, step in last.items()}
+        yield charts.chart("Final score against memory", "MB", memory)
+        seconds = {
+            k: sum(step["seconds"] for step in section.steps) for k, section in scored.items()
+        }
+        yield charts.chart(
+            "Final score against time", "seconds", {k: [(seconds[k], last[k]["all"])] for k in last}
+        )
+
+
+def _reviewed(review: Mapping[str, Any]) -> str:
+    scores = [f"{name} to {figure(score)}" for name, score in review["learned"].items()]
+    learned = f"It learned {listed(scores)} {METRICS[review['metric']]}."
+    if review["before"]:
+        return f"{learned} {_cost(review['before']['classes'], review['after']['classes'])}"
+    moved = {name: share for name, share in review["moved"].items() if share is not None}
+    if not moved:
+        return f"{learned} The images show too little of the old classes to judge them."
+    most = max(moved, key=moved.__getitem__)
+    return (
+        f"{learned} Outside the new labels, the old classes lost {figure(mean(moved.values()))}% "
+        f"of their pixels on average, and {most} the most: {figure(moved[most])}%."
+    )
+
+
+def _cost(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> str:
+    pairs = {
+        name: (a, b)
+        for name, a in before.items()
+        if a is not None and (b := after.get(name)) is not None
+    }
+    if not pairs:
+        return "No old class was scored."
+    worst = max(pairs, key=lambda name: pairs[name][0] - pairs[name][1])
+    start, end = (figure(mean(pair[k] for pair in pairs.values())) for k in (0, 1))
+    high, low = pairs[worst]
+    fall = f", and {worst} fell most, from {figure(high)} to {figure(low)}" if low < high else ""
+    return f"The old classes went from {start} to {end}{fall}."
+
+
 def _data_uri(picture: Image.Image) -> str:
-    file = io.BytesIO()
-    picture.save(file, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(picture)).decode()}"

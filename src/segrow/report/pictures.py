@@ -1,5 +1,6 @@
 """Class colours, overlays and legends."""
 
+import io
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from segrow.data.images import Colour, Pixels
 from segrow.data.names import BACKGROUND
+from segrow.data.transforms import resize_ids, resize_image
 
 MOST_COLOURS = 150
 TINT = 0.65
@@ -61,14 +63,41 @@ def overlay(
     return Image.fromarray(tinted)
 
 
-def legend(classes: Sequence[str]) -> Image.Image:
+def fitted(image: Pixels, longest: int) -> tuple[int, int]:
+    height, width = (max(1, side * longest // max(image.shape[:2])) for side in image.shape[:2])
+    return height, width
+
+
+def small_overlay(
+    image: Pixels, mask: NDArray[Any], classes: Sequence[str], longest: int
+) -> Image.Image:
+    size = fitted(image, longest)
+    return overlay(resize_image(image, size), resize_ids(mask, size), classes)
+
+
+def legend(classes: Sequence[str], shown: Sequence[int] | None = None) -> Image.Image:
+    """`shown` picks among the classes by position."""
+    shown, colours = shown or range(len(classes)), class_colours(classes)
     font = ImageFont.load_default(15)
-    names = [f"{index}  {name[:80]}" for index, name in enumerate(classes)]
+    names = [f"{index}  {classes[index][:80]}" for index in shown]
     width = 2 * LEGEND_LINE + round(max(font.getlength(name) for name in names))
     picture = Image.new("RGB", (width, LEGEND_LINE * len(names) + 4), "white")
     draw = ImageDraw.Draw(picture)
-    for line, (name, colour) in enumerate(zip(names, class_colours(classes), strict=True)):
+    for line, (name, index) in enumerate(zip(names, shown, strict=True)):
         top = 4 + line * LEGEND_LINE
-        draw.rectangle((4, top, LEGEND_LINE, top + LEGEND_LINE - 5), colour)
+        draw.rectangle((4, top, LEGEND_LINE, top + LEGEND_LINE - 5), colours[index])
         draw.text((LEGEND_LINE + 8, top), name, "black", font)
     return picture
+
+
+def side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
+    both = Image.new("RGB", (left.width + right.width, max(left.height, right.height)), "white")
+    both.paste(left)
+    both.paste(right, (left.width, 0))
+    return both
+
+
+def as_jpeg(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=88)
+    return file.getvalue()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from segrow.report.tables import Table, as_text, figure
+from segrow.metrics.tables import Table, as_text, figure
 
 GROUPS = ("base", "new", "all", "avg")
 PUBLISHED = Path(__file__).with_name("published.csv")

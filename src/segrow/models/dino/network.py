@@ -21,6 +21,8 @@ REACH = 3
 """A pixel's embedding depends on the pixels this near."""
 WINDOW = 2 * REACH + 1
 MOST_ENLARGEMENT = 3
+SLACK = 1.1
+"""It lets an image that already has its working size keep it."""
 LANES = 16
 ABSENT_LOGIT = -1e4
 
@@ -116,8 +118,7 @@ class Dino(Network):
         """In whole patches."""
         rows, columns = (side / self.patch for side in super().working_size(image))
         lack = self.settings.patches / (rows * columns)
-        # The slack lets an image that already has its working size keep it.
-        scale = min(math.sqrt(lack), MOST_ENLARGEMENT) if lack > 1.1 else 1
+        scale = min(math.sqrt(lack), MOST_ENLARGEMENT) if lack > SLACK else 1
         rows, columns = (max(1, round(side * scale)) for side in (rows, columns))
         return rows * self.patch, columns * self.patch
 
@@ -125,35 +126,42 @@ class Dino(Network):
         """The features of one image (3, H, W) of its working size."""
         patch, padded = self.patch, functional.pad(image, (REACH,) * 4, "replicate")
         for down, across in tiles(*(side // patch for side in image.shape[1:])):
-            (maps,) = self.backbone(image[None, :, down.seen(patch), across.seen(patch)])
-            around = functional.avg_pool2d(
-                maps[:, -self._last_block :], 3, 1, 1, count_include_pad=False
-            )
-            features = torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
+            features = self.features(image[:, down.seen(patch), across.seen(patch)])
             features = features[down.core_of_seen(), across.core_of_seen()]
             ys, xs = (slice(s.start * patch, s.stop * patch + 2 * REACH) for s in (down, across))
             yield Tile((down, across), features, padded[:, ys, xs])
+
+    def features(self, seen: Tensor) -> Tensor:
+        """(rows, columns, channels) of whole patches (3, h, w)."""
+        (maps,) = self.backbone(seen[None])
+        last_block = maps[:, -self._last_block :]
+        around = functional.avg_pool2d(last_block, 3, 1, 1, count_include_pad=False)
+        return torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
 
     def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
         labels = torch.empty(size, dtype=torch.int16, device=image.device)
         scales = [out * self.patch / side for out, side in zip(size, image.shape[1:], strict=True)]
         for tile in self.tiles(image):
             part = labels[tuple(map(Span.core, tile.spans, scales))]
-            part.copy_(best_of(self._logits(tile, rows), (part.shape[0], part.shape[1])))
+            part.copy_(
+                best_of(
+                    self.logits(tile.features, tile.photo, rows), (part.shape[0], part.shape[1])
+                )
+            )
         return labels
 
-    def _logits(self, tile: Tile, rows: Sequence[int]) -> Iterator[Tensor]:
-        """(LANES, h, w) at a time.
+    def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
+        """Those of a tile, (LANES, h, w) at a time.
 
         The rows are padded to whole lanes, so that a row's arithmetic, and with it the last bit of
         its logits, does not depend on how many classes came after it.
         """
-        patch, (down, across, _) = self.patch, tile.features.shape
-        answer: Answer = self.head(tile.features.flatten(0, 1))
+        patch, (down, across, _) = self.patch, features.shape
+        answer: Answer = self.head(features.flatten(0, 1))
         padding = (0, 0, 0, -len(rows) % LANES)
         cells = functional.pad(answer.cells[:, rows], padding, value=ABSENT_LOGIT)
         filters = functional.pad(answer.filters[:, rows], padding)
-        photo = self._as_computed(tile.photo[None].contiguous(memory_format=torch.channels_last))
+        photo = self._as_computed(photo[None].contiguous(memory_format=torch.channels_last))
         pixels = self.embed(self.edges(photo / 32 - 4)[0].permute(1, 2, 0))
         pixels = pixels.view(down, patch, across, patch, -1).transpose(1, 2)
         pixels = pixels.reshape(down * across, patch**2, -1)

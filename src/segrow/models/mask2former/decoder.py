@@ -140,7 +140,7 @@ class QueryDecoder(Decoder):
             maps = map(torch.unflatten, levels, repeat(1), scene.sizes)
             tops = torch.cat([functional.max_pool2d(m, 3, 1, 1).flatten(1) for m in maps], dim=1)
             scores = scores - OFF_PEAK_PENALTY * (scores < tops)
-        return scores.topk(min(self.settings.queries, scores.shape[1])).indices
+        return scores.topk(torch.sym_min(self.settings.queries, scores.shape[1])).indices
 
     def _refine(self, boxes: Tensor, queries: Tensor) -> Tensor:
         return torch.sigmoid(self.box_head(queries).float() + boxes.detach().logit(eps=1e-5))

@@ -93,7 +93,7 @@ class DeformablePixelDecoder(nn.Module):
         # Each token's centre in each level's cells, laid out as one head's offsets are.
         scaled = [shares[:, axis] * size[1 - axis] - 0.5 for size in sizes for axis in (0, 1)]
         centres = torch.stack(scaled, dim=1).view(-1, LEVELS, 1, 2).repeat(1, 1, POINTS, 1)
-        centres = centres.view(len(shares), 1, -1)
+        centres = centres.flatten(1)[:, None]
         positions = torch.cat(
             [grid_encoding(s, width, device) + self.level_embedding[i] for i, s in enumerate(sizes)]
         ).to(tokens.dtype)

@@ -61,24 +61,43 @@ def find_segments(
     `ignored` (H, W) marks pixels that do not count and, for pseudo-labels, `taken` those that
     count as lost.
     """
-    probabilities = class_probabilities(output, image)
-    ranks, rows = probabilities.max(dim=1)
-    rows = rows * (ranks > threshold)
+    ranks, rows = rank_queries(output, image, threshold, overlaps)
     # Picking out the sure queries would make a GPU wait in the middle of a training step.
     picks = taken is None or rows.is_cpu
     kept = rows.nonzero()[:, 0] if picks else torch.arange(len(rows), device=rows.device)
-    if not len(kept):
-        return Segments(torch.full(size, UNLABELLED, device=rows.device), rows[kept])
-    if overlaps == "lead" and output.form == "selected":
-        ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
     rows, ranks = rows[kept], ranks[kept]
     logits = mask_logits(output, image, kept).masked_fill(rows[:, None, None] == 0, -1e4)
-    logits = resize(logits[None].contiguous(memory_format=torch.channels_last), size)[0]
-    if overlaps == "order":
-        ids, accepted = _take_in_order((logits > 0) & ~ignored, ranks)
-    else:
-        ids, accepted = _vote(logits.permute(1, 2, 0), ranks, ignored, taken, least_share)
+    logits = logits[None].contiguous(memory_format=torch.channels_last)
+    logits = resize(logits, size)[0] if len(kept) else logits.new_empty(0, *size)
+    ids, accepted = share_pixels(logits, ranks, overlaps, ignored, taken, least_share)
     return Segments(ids, rows * accepted)
+
+
+def rank_queries(
+    output: QueryOutput, image: int, threshold: float, overlaps: Overlaps
+) -> tuple[Tensor, Tensor]:
+    """Each query's weight against the others, and its row, which is 0 if it is not sure enough."""
+    probabilities = class_probabilities(output, image)
+    ranks, rows = probabilities.max(dim=1)
+    rows = rows * (ranks > threshold)
+    if overlaps == "lead" and output.form == "selected":
+        ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
+    return ranks, rows
+
+
+def share_pixels(
+    logits: Tensor,
+    ranks: Tensor,
+    overlaps: Overlaps,
+    ignored: Tensor | None = None,
+    taken: Tensor | None = None,
+    least_share: float = LEAST_SHARE_WON,
+) -> tuple[Tensor, Tensor]:
+    """From masks (n, H, W): each pixel's mask or UNLABELLED, and which masks were accepted."""
+    ignored = logits.new_zeros(logits.shape[1:], dtype=torch.bool) if ignored is None else ignored
+    if overlaps == "order" or not len(ranks):
+        return _take_in_order((logits > 0) & ~ignored, ranks)
+    return _vote(logits.permute(1, 2, 0), ranks, ignored, taken, least_share)
 
 
 def _vote(

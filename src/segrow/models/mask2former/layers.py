@@ -63,9 +63,15 @@ def sine_encoding(coordinates: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-3)
 
 
-@lru_cache(maxsize=16)
 def grid_encoding(size: tuple[int, int], width: int, device: torch.device) -> Tensor:
     """(h * w, width): the encoding of each cell's (y, x)."""
+    return (_encoded_grid.__wrapped__ if torch.compiler.is_compiling() else _encoded_grid)(
+        size, width, device
+    )
+
+
+@lru_cache(maxsize=16)
+def _encoded_grid(size: tuple[int, int], width: int, device: torch.device) -> Tensor:
     axes = [torch.arange(1, side + 1, device=device) / side for side in size]
     return sine_encoding(torch.cartesian_prod(*axes), width // 2)
 

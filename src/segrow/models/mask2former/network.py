@@ -26,15 +26,14 @@ from segrow.models.mask2former.settings import (
     FrozenMask2FormerSettings,
     Mask2FormerSettings,
 )
-from segrow.models.network import Network, pad_to_cells
-from segrow.models.pixel_head import best_of
+from segrow.models.network import WholeImageNetwork, pad_to_cells
 
-STRIDE = 32
 MOST_SEGMENTED_PIXELS = 2**22
 
 
-class Mask2Former(Network):
+class Mask2Former(WholeImageNetwork):
     settings: Mask2FormerSettings
+    stride = 32
     pixel_decoder: nn.Module
     retention: light.Retention | None
 
@@ -49,7 +48,7 @@ class Mask2Former(Network):
                     f"The size {settings.size} is not a multiple of the patch, {frozen.patch}."
                 )
             self.pixel_decoder = light.LightPixelDecoder(frozen.channels, settings)
-            self.input_side = settings.size
+            self.input_side, self.stride = settings.size, 1
             self.target_side = settings.size // frozen.patch * light.CELLS_A_PATCH
             source_width = light.source_width(frozen.channels) * settings.guided
             self.decoder = _decoder(settings, class_count, light.LEVELS, source_width)
@@ -98,6 +97,11 @@ class Mask2Former(Network):
         return [self.backbone, self.pixel_decoder.get_submodule("mask_projection")]
 
     @property
+    def threshold(self) -> float:
+        given = self.settings.threshold
+        return THRESHOLDS[self.settings.form] if given is None else given
+
+    @property
     def selecting_decoder(self) -> QueryDecoder:
         assert isinstance(self.decoder, QueryDecoder)
         return self.decoder
@@ -106,37 +110,30 @@ class Mask2Former(Network):
         side = self.input_side
         return (side, side) if side else super().working_size(image)
 
-    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
+    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
         """A class's score is the sum of its probability times the mask, over all queries."""
-        output, padded = self._run(image, size)
+        output = self(batch)
         probabilities, masks = class_probabilities(output, 0), mask_logits(output, 0).sigmoid()
-        with torch.autocast(image.device.type, enabled=False):
+        with torch.autocast(batch.device.type, enabled=False):
             scores = torch.einsum("qc,qhw->chw", probabilities, masks)
         # No query stands for background: it is where no class scores enough.
         scores[0] = self.settings.background_score
-        return best_of([scores[list(rows)]], padded)[: size[0], : size[1]]
+        return scores[list(rows)]
 
     def segments(self, image: Tensor, size: tuple[int, int]) -> Segments:
         """The panoptic segments of one image (3, h, w), at `size` or at most 4 megapixels."""
         scale = min(1, math.sqrt(MOST_SEGMENTED_PIXELS / math.prod(size)))
         height, width = (max(1, round(side * scale)) for side in size)
-        output, padded = self._run(image, (height, width))
-        threshold = self.settings.threshold
-        if threshold is None:
-            threshold = THRESHOLDS[self.settings.form]
+        batch, padded = pad_to_cells(image, (height, width), self.stride)
         padding = torch.ones(padded, dtype=torch.bool, device=image.device)
         padding[:height, :width] = False
         found = find_segments(
-            output, 0, padded, threshold, overlaps=self.settings.overlaps, ignored=padding
+            self(batch), 0, padded, self.threshold, overlaps=self.settings.overlaps, ignored=padding
         )
         return found._replace(ids=found.ids[:height, :width])
 
     def _class_rows(self) -> list[ClassRows]:
         return [module for module in self.modules() if isinstance(module, ClassRows)]
-
-    def _run(self, image: Tensor, size: tuple[int, int]) -> tuple[QueryOutput, tuple[int, int]]:
-        batch, padded = pad_to_cells(image, size, 1 if self.input_side else STRIDE)
-        return self(batch), padded
 
 
 def _decoder(

@@ -7,75 +7,54 @@ import runpy
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import segrow
+from segrow.cli.options import (
+    AsJson,
+    BatchSize,
+    Classes,
+    Config,
+    Crop,
+    Data,
+    Device,
+    Devices,
+    Iterations,
+    Map,
+    Method,
+    ModelFolder,
+    ModelName,
+    ModelSource,
+    Out,
+    Overwrite,
+    Seed,
+    Set,
+    Split,
+    Task,
+    given_settings,
+    parse_renames,
+)
 from segrow.errors import SegrowError, counted
-from segrow.files import check_output, existing
+from segrow.files import check_file, check_output, existing
+from segrow.metrics.tables import as_text, scores_table
 from segrow.report.results import results_table
-from segrow.report.tables import as_text, inspection_text, review_text, scores_table
+from segrow.report.tables import catalogue_text, inspection_text, review_text
 from segrow.team import is_follower
 
 if TYPE_CHECKING:
+    from segrow.adoption import Adopted
     from segrow.api import Model
+
+PREPROCESSING = ("mean", "deviation", "channels", "size", "white")
 
 app = typer.Typer(
     help="Teach a segmentation model new classes, without the old data and without forgetting.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-)
-
-Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder or annotation file.")]
-ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Classes = Annotated[str | None, Option(metavar="A,B", help="Use only these classes' labels.")]
-Map = Annotated[
-    list[str] | None, Option(metavar="THEIRS=OURS", help="Rename or merge DATA's classes.")
-]
-Split = Annotated[str | None, Option(metavar="NAME", help="The split of DATA to use.")]
-ModelName = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="dino-s (default), dino-b/l, deeplabv3-r18/r50/r101, mask2former-r18/r50/r101/dino-s.",
-    ),
-]
-Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
-Method = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="By default the best for the model. `segrow list` shows all; a+b composes.",
-    ),
-]
-Iterations = Annotated[int | None, Option(help="Updates in a step.")]
-BatchSize = Annotated[int | None, Option(help="New images in an update.")]
-Crop = Annotated[int | None, Option(help="The side of the training crops, in pixels.")]
-Seed = Annotated[int | None, Option(help="Fixes every random choice.")]
-Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
-Devices = Annotated[
-    int | None, Option(help="How many processes share the training, each with a card.")
-]
-Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
-
-SETTING_OPTIONS = (
-    "model",
-    "task",
-    "method",
-    "iterations",
-    "batch_size",
-    "crop",
-    "seed",
-    "device",
-    "devices",
 )
 
 
@@ -110,8 +89,10 @@ def train(
 ) -> None:
     """Train a first model."""
     check_output(out, overwrite=overwrite)
-    chosen = {"classes": classes, "map": _renames(map), "split": split, "out": out}
-    trained = segrow.train(existing(data), **_settings(context, chosen | {"overwrite": overwrite}))
+    chosen = {"classes": classes, "map": parse_renames(map), "split": split, "out": out}
+    trained = segrow.train(
+        existing(data), **given_settings(context, chosen | {"overwrite": overwrite})
+    )
     scores = trained.steps[-1].scores
     _announce(
         trained,
@@ -123,7 +104,12 @@ def train(
 @app.command()
 def learn(
     context: typer.Context,
-    folder: ModelFolder,
+    source: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="A segrow or transformers folder or hub name, or an ONNX file."
+        ),
+    ],
     data: Data,
     out: Out,
     classes: Classes = None,
@@ -142,14 +128,55 @@ def learn(
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
+    source_classes: Annotated[
+        Path | None, Option(metavar="FILE", help="An ONNX model's class list.")
+    ] = None,
+    mean: Annotated[str | None, Option(metavar="A,B,C", help="Subtracted from its input.")] = None,
+    deviation: Annotated[str | None, Option(metavar="A,B,C", help="Divides its input.")] = None,
+    channels: Annotated[
+        str | None, Option(metavar="ORDER", help="Its input's: rgb or bgr.")
+    ] = None,
+    size: Annotated[str | None, Option(metavar="WxH", help="Its input's, if that is free.")] = None,
+    white: Annotated[
+        float | None, Option(help="The value of white before --mean: 1 or 255.")
+    ] = None,
+    preview: Annotated[
+        Path | None, Option(metavar="FILE.jpg", help="Only picture what such a model predicts.")
+    ] = None,
 ) -> None:
     """Add classes to a model, or improve known ones."""
+    from segrow.hub import found_or_fetched
+
+    folder = found_or_fetched(source)
     _check_second_model(folder, out, overwrite)
-    chosen = {"classes": classes, "map": _renames(map), "split": split, "check": check, "out": out}
-    settings = _settings(context, chosen | {"overwrite": overwrite})
-    old = segrow.load(folder, device=settings.get("device", "auto"))
+    sheet = preview and check_file(preview, (".jpg", ".jpeg", ".png"), overwrite=overwrite)
+    chosen = {
+        "classes": classes,
+        "map": parse_renames(map),
+        "split": split,
+        "check": check,
+        "out": out,
+    }
+    settings = given_settings(context, chosen | {"overwrite": overwrite})
+    preprocessing = {name: value for name in PREPROCESSING if (value := context.params[name])}
+    old: Model | Adopted
+    if folder.is_file() or (folder / "config.json").exists():
+        old = segrow.adopt(folder, source_classes, **preprocessing)
+        if sheet:
+            sheet.parent.mkdir(parents=True, exist_ok=True)
+            old.preview(data, split=split).save(sheet)
+            print(f"Wrote {sheet}. If it looks right, run this again without --preview.")
+            return
+    elif preprocessing or source_classes or preview:
+        raise SegrowError(
+            f"{source} is no ONNX or transformers model, "
+            "so it takes no class list, preprocessing or preview."
+        )
+    else:
+        old = segrow.load(folder, device=settings.get("device", "auto"))
     new = old.learn(data, **settings)
     _announce(new, out, review_text(new.review.model_dump()) if new.review else "")
+    _leave_report(new, out, check or data, None if check else settings["map"])
 
 
 @app.command()
@@ -164,7 +191,7 @@ def edit(
     if not (rename or drop):
         raise SegrowError("Give --rename old=new, --drop name, or both.")
     _check_second_model(folder, out, overwrite)
-    renames = _renames(rename, "--rename", "old=new")
+    renames = parse_renames(rename, "--rename", "old=new")
     edited = segrow.load(folder).edit(rename=renames, drop=",".join(drop or ()))
     edited.save(out, overwrite=overwrite)
     _announce(edited, out)
@@ -172,8 +199,10 @@ def edit(
 
 @app.command()
 def predict(
-    folder: ModelFolder,
-    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_DIR...")],
+    folder: ModelSource,
+    images: Annotated[
+        list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Also videos and globs.")
+    ],
     out: Out,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -196,7 +225,7 @@ def evaluate(
 ) -> None:
     """Score a model, or a folder of predicted masks."""
     scores = segrow.evaluate(
-        folder, data, map=_renames(map), split=split, task=task, device=device or "auto"
+        folder, data, map=parse_renames(map), split=split, task=task, device=device or "auto"
     )
     result = scores.as_json()
     print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
@@ -245,8 +274,45 @@ def bench(
     """Run a whole protocol: every step of every method."""
     chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
     chosen |= {"seeds": seeds, "orders": orders}
-    results = segrow.bench(recipe, **_settings(context, chosen | {"overwrite": overwrite}))
+    results = segrow.bench(recipe, **given_settings(context, chosen | {"overwrite": overwrite}))
     print(as_text(results_table(results)))
+    print(f"The report: {out / results.get('runs', [''])[0] / 'report.html'}")
+
+
+@app.command()
+def report(
+    paths: Annotated[list[Path], Argument(metavar="RUN_OR_MODEL...")],
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="Show predictions on it.")
+    ] = None,
+    map: Map = None,
+    split: Split = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one page on what was learned and what it cost."""
+    segrow.write_report(paths, out, data, map=parse_renames(map), split=split, overwrite=overwrite)
+    print(f"Wrote {out}.")
+
+
+@app.command()
+def export(
+    folder: ModelSource,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as ONNX, for any image size."""
+    agreements = segrow.load(folder, device="cpu").export(out, overwrite=overwrite)
+    found = " and ".join(f"{share:.2f}% at {size}" for size, share in agreements.items())
+    print(f"Wrote {out}. Its pixels agree with PyTorch's on {found}.")
+
+
+@app.command("list")
+def list_names(as_json: AsJson = False) -> None:
+    """Show the models, methods and recipes."""
+    from segrow.catalogue import catalogue
+
+    print(json.dumps(catalogue(), indent=2) if as_json else catalogue_text(catalogue()))
 
 
 def main() -> None:
@@ -279,22 +345,6 @@ def _prepare(
         runpy.run_path(str(existing(path)))
 
 
-def _settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:
-    """`arguments` and the settings: --config, under --set, under the options that name one."""
-    from segrow.settings import merge, parse_assignments
-    from segrow.yaml_text import read_yaml
-
-    given = context.params
-    settings = merge(
-        read_yaml(existing(given["config"])) if given["config"] else {},
-        parse_assignments(given["assignments"] or ()),
-        {name: given[name] for name in SETTING_OPTIONS if given.get(name) is not None},
-    )
-    if taken := sorted({*arguments, "data", "recipe", "self"} & set(settings)):
-        raise SegrowError(f"'{taken[0]}' is an argument of the command, not a setting.")
-    return settings | arguments
-
-
 def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
     if out.expanduser().resolve().is_relative_to(existing(folder).resolve()):
         raise SegrowError(
@@ -303,17 +353,14 @@ def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
     check_output(out, overwrite=overwrite)
 
 
-def _renames(
-    pairs: list[str] | None, option: str = "--map", form: str = "theirs=ours"
-) -> dict[str, str]:
-    renames: dict[str, str] = {}
-    for pair in (pair for text in pairs or () for pair in text.split(",")):
-        theirs, _, ours = (part.strip() for part in pair.partition("="))
-        if not (theirs and ours):
-            raise SegrowError(f"{option} is written {form}, not '{pair}'.")
-        if renames.setdefault(theirs, ours) != ours:
-            raise SegrowError(f"{option} renames '{theirs}' twice.")
-    return renames
+def _leave_report(model: "Model", out: Path, data: Path, renames: dict[str, str] | None) -> None:
+    from segrow.report.page import MARKER
+    from segrow.workspace import beside
+
+    page = beside(out.expanduser(), "report.html")
+    if page and not is_follower() and (not page.exists() or MARKER.encode() in page.read_bytes()):
+        model.report(page, data, map=renames, overwrite=True)
+        print(f"Before and after: {page}")
 
 
 def _announce(model: "Model", out: Path, results: str = "") -> None:

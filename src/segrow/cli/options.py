@@ -1,0 +1,90 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from segrow.errors import SegrowError
+from segrow.files import existing
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder or annotation file.")]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Classes = Annotated[str | None, Option(metavar="A,B", help="Use only these classes' labels.")]
+Map = Annotated[
+    list[str] | None, Option(metavar="THEIRS=OURS", help="Rename or merge DATA's classes.")
+]
+Split = Annotated[str | None, Option(metavar="NAME", help="The split of DATA to use.")]
+ModelName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="dino-s (default), dino-b/l, deeplabv3-r18/r50/r101, mask2former-r18/r50/r101/dino-s.",
+    ),
+]
+ModelSource = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, or its name on the Hugging Face hub.")
+]
+Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
+Method = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="By default the best for the model. `segrow list` shows all; a+b composes.",
+    ),
+]
+Iterations = Annotated[int | None, Option(help="Updates in a step.")]
+BatchSize = Annotated[int | None, Option(help="New images in an update.")]
+Crop = Annotated[int | None, Option(help="The side of the training crops, in pixels.")]
+Seed = Annotated[int | None, Option(help="Fixes every random choice.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Devices = Annotated[
+    int | None, Option(help="How many processes share the training, each with a card.")
+]
+Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
+
+SETTING_OPTIONS = (
+    "model",
+    "task",
+    "method",
+    "iterations",
+    "batch_size",
+    "crop",
+    "seed",
+    "device",
+    "devices",
+)
+
+
+def given_settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`arguments` and the settings: --config, under --set, under the options that name one."""
+    from segrow.settings import merge, parse_assignments
+    from segrow.yaml_text import read_yaml
+
+    given = context.params
+    settings = merge(
+        read_yaml(existing(given["config"])) if given["config"] else {},
+        parse_assignments(given["assignments"] or ()),
+        {name: given[name] for name in SETTING_OPTIONS if given.get(name) is not None},
+    )
+    if taken := sorted({*arguments, "data", "recipe", "self"} & set(settings)):
+        raise SegrowError(f"'{taken[0]}' is an argument of the command, not a setting.")
+    return settings | arguments
+
+
+def parse_renames(
+    pairs: list[str] | None, option: str = "--map", form: str = "theirs=ours"
+) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for pair in (pair for text in pairs or () for pair in text.split(",")):
+        theirs, _, ours = (part.strip() for part in pair.partition("="))
+        if not (theirs and ours):
+            raise SegrowError(f"{option} is written {form}, not '{pair}'.")
+        if renames.setdefault(theirs, ours) != ours:
+            raise SegrowError(f"{option} renames '{theirs}' twice.")
+    return renames

@@ -1,0 +1,77 @@
+"""`report`: gather the evidence on each subject, and write the page."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from segrow.data.dataset import Dataset
+from segrow.engine.feature_cache import cached_features
+from segrow.errors import SegrowError
+from segrow.evidence.changes import find_changes, spread
+from segrow.evidence.insides import galleries
+from segrow.evidence.subjects import RESULTS, Subject, subjects_in
+from segrow.files import PathLike, check_file, read_json, write_file
+from segrow.opening import Data, Renames, open_for_showing
+from segrow.report.page import Section, render
+
+PICTURED = 3
+
+
+def write_report(
+    paths: PathLike | Sequence[PathLike],
+    out: PathLike,
+    data: Data | None = None,
+    *,
+    map: Renames = None,
+    split: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write one HTML page on runs and model folders. With `data`, it also shows predictions."""
+    file = check_file(out, (".html",), overwrite=overwrite)
+    given = [
+        Path(path).expanduser()
+        for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
+    if not (subjects := subjects_in(given)):
+        raise SegrowError("Name at least one run or model.")
+    results = (
+        read_json(given[0] / RESULTS) if len(given) == 1 and (given[0] / RESULTS).exists() else None
+    )
+    write_page(
+        file, subjects, None if data is None else open_for_showing(data, split, map, ()), results
+    )
+
+
+@cached_features()
+def write_page(
+    file: Path,
+    subjects: Sequence[Subject],
+    data: Dataset | None,
+    results: Mapping[str, Any] | None = None,
+    opening: Sequence[str] = (),
+) -> None:
+    sections = [_section(subject, data) for subject in subjects]
+    write_file(file, render(sections, results, opening).encode(errors="backslashreplace"))
+
+
+def _section(subject: Subject, data: Dataset | None) -> Section:
+    if not subject.models:
+        return Section(subject.name, subject.steps, subject.review)
+    before, state = subject.models()
+    classes = state.segmenter.predicted_classes
+    shown = spread(data.renamed({}, classes)) if data else None
+    samples = (
+        [few[index] for few in [spread(shown, PICTURED)] for index in range(len(few))]
+        if shown
+        else []
+    )
+    return Section(
+        subject.name,
+        subject.steps,
+        subject.review,
+        classes,
+        find_changes(before, state.segmenter, shown) if shown else None,
+        [*galleries(state, samples)],
+        {name: sum(one.nbytes for one in part.values()) for name, part in state.memory.items()},
+    )

@@ -1,0 +1,1 @@
+"""ONNX in both directions: adopting other people's models, and exporting ours."""
