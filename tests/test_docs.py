@@ -27,6 +27,8 @@ def folder(tmp_path, streets, cones, model_folder, monkeypatch):
 
     def tiny(given, *, first):
         network = {"network": TINY_NETWORK if "deeplab" in given.get("model", "") else TINY_DINO}
+        if "mask2former" in given.get("model", ""):  # For `list`.
+            return resolve(given, first=first)
         return resolve(merge(network, given, {"iterations": 20}), first=first)
 
     monkeypatch.setattr(StepConfig, "resolve", tiny)

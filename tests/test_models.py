@@ -2,7 +2,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import QUICK, TINY_NETWORK
+from helpers import QUICK, TINY_NETWORK, same_weights
 
 import segrow
 from segrow.engine.config import StepConfig
@@ -37,3 +37,12 @@ def test_backbone_weights_come_from_a_local_file(streets, tmp_path):
     assert torch.equal(stages.layer1[0].conv1.weight, weights["layer1.0.conv1.weight"])
     model.save(tmp_path / "model")
     assert str(tmp_path) not in (tmp_path / "model" / "manifest.json").read_text()
+
+
+def test_a_compiled_network_trains_to_the_same_weights(streets, monkeypatch):
+    graphs, compile = [], torch.compile
+    backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
+    monkeypatch.setattr(torch, "compile", lambda network: compile(network, backend=backend))
+    settings = {"model": "deeplabv3-r18", "network": TINY_NETWORK, "precision": "fp32"} | QUICK
+    assert same_weights(*(segrow.train(streets, compile=on, **settings) for on in (True, False)))
+    assert graphs

@@ -202,9 +202,10 @@ def test_dino_is_exported_with_its_tiles_and_its_host(grafted, tmp_path):
 
 
 def test_mask2former_is_exported(streets, tmp_path):
-    network = TINY_QUERY_NETWORK | {"decoder_layers": 1}
-    settings = {"iterations": 80, "learning_rate": 2e-3, "batch_size": 2, "crop": 64}
-    settings |= {"clip_norm": 1, "class_weight": 24, "backbone_rate": 1, "classifier_rate": 10}
-    assert_exports(
-        segrow.train(streets, model="mask2former-r18", network=network, **settings), tmp_path
-    )
+    settings = {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK | {"decoder_layers": 1}}
+    model = segrow.train(streets, **settings, **QUICK)
+    # Without long training, only sharper scores and masks give more than one class.
+    decoder = model._state.segmenter.network.decoder
+    decoder.classifier.weight.data = 4 * torch.randn(9, 64, generator=torch.manual_seed(0))
+    decoder.mask_head[-1].weight.data *= 20
+    assert_exports(model, tmp_path)

@@ -2,15 +2,17 @@
 
 import csv
 import re
+from itertools import takewhile
 from pathlib import Path
 
 from segrow.data.images import Colour
 from segrow.data.names import check_class_count, respell
-from segrow.errors import SegrowError
+from segrow.errors import SegrowError, listed
 from segrow.files import read_text
 
 MOST_BYTES = 2**20
 LONGEST_LINE = 1000
+MOST_HEAD_ROWS = 4
 HEX_COLOUR = re.compile("#[0-9a-fA-F]{6}")
 WHOLE_NUMBER = re.compile("[0-9]{1,5}")
 
@@ -55,20 +57,24 @@ def read_values(path: Path) -> dict[int, str]:
 
 
 def is_colour_table(path: Path) -> bool:
-    return path.is_file() and any(_colour_row(fields) for _, fields in _rows(path)[:2])
+    return path.is_file() and any(
+        _colour_row(fields) for _, fields in _rows(path)[: MOST_HEAD_ROWS + 1]
+    )
 
 
 def read_colours(path: Path) -> list[tuple[str, Colour | None]]:
     """Rows of a name and a colour in either order: R G B, #rrggbb, or CVAT's name:R,G,B::."""
     table: list[tuple[str, Colour | None]] = []
-    channels = "rgb"
-    for index, (number, fields) in enumerate(_rows(path)):
+    channels, rows = "rgb", _rows(path)
+    for index, (number, fields) in enumerate(rows[_title_rows(rows) :]):
         if row := _colour_row(fields):
             name, colour = row
             table.append((name, colour and (colour if channels == "rgb" else colour[::-1])))
         elif index:
-            raise SegrowError(f"{path}, line {number} is not a class name and a colour.")
-        elif "bgr" in "".join(field[0].lower() for field in fields):
+            raise SegrowError(
+                f"{path}, line {number} is not a class name and a colour: {listed(fields)}"
+            )
+        elif "bgr" in _initials(fields):
             channels = "bgr"
     if not table:
         raise SegrowError(f"{path} names no class.")
@@ -78,6 +84,16 @@ def read_colours(path: Path) -> list[tuple[str, Colour | None]]:
         if colour and owners.setdefault(colour, name) != name:
             raise SegrowError(f"{path} gives {owners[colour]} and {name} the same colour.")
     return [(name, colour) for name, (_, colour) in zip(names, table, strict=True)]
+
+
+def _title_rows(rows: list[tuple[int, list[str]]]) -> int:
+    """How many stand above a header that names the channels."""
+    above = takewhile(lambda row: not _colour_row(row[1]), rows[:MOST_HEAD_ROWS])
+    return next((i for i, row in enumerate(above) if re.search("rgb|bgr", _initials(row[1]))), 0)
+
+
+def _initials(fields: list[str]) -> str:
+    return "".join(field[0].lower() for field in fields)
 
 
 def _colour_row(fields: list[str]) -> tuple[str, Colour | None] | None:
@@ -110,7 +126,9 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
         if not re.match(r"\s*(#(?![0-9a-fA-F]{6}\b)|sep=.$)", line):
             delimiter = next((mark for mark in "\t;" if mark in line), ",")
             (fields,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-            if kept := [field.strip() for field in fields if field.strip()]:
+            # A table that went through floats has 128.0 for 128.
+            cells = (re.sub(r"^(\d+)\.0+$", r"\1", field.strip()) for field in fields)
+            if kept := list(filter(None, cells)):
                 rows.append((number, kept))
     return rows
 
