@@ -94,6 +94,10 @@ def test_runs_hold_all_of_their_maps(shape):
     assert np.array_equal(look_up(np.array([4, 7]), maps[0]), np.array([4, 7])[maps[0]])
 
 
+def painted(runs):
+    return runs.ids.repeat(runs.lengths).reshape(runs.shape)
+
+
 def png_of(lines, width):
     def chunk(name, body):
         return (
@@ -112,20 +116,20 @@ def test_id_pngs_of_every_filter_decode_as_in_pillow(density, tmp_path):
     lines[:, 0] = rng.integers(5, size=200)
     (tmp_path / "a.png").write_bytes(data := png_of(lines, 31))
     expected = np.asarray(Image.open(io.BytesIO(data))) @ id_png.ID_WEIGHTS
-    assert np.array_equal(id_png._read_plain_rgb(tmp_path / "a.png"), expected)
+    assert np.array_equal(painted(id_png._read_plain_rgb(tmp_path / "a.png")), expected)
 
 
 def test_other_and_damaged_id_pngs_give_their_ids_or_an_error(tmp_path):
     rng, path, pixels = np.random.default_rng(0), tmp_path / "a.png", photo(6, 5)
     save(path, Image.fromarray(pixels).convert("RGBA"))
-    assert np.array_equal(id_png.read_ids(path), pixels @ id_png.ID_WEIGHTS)
+    assert np.array_equal(painted(id_png.read_ids(path)), pixels @ id_png.ID_WEIGHTS)
     save(path, pixels)
     whole, refused = path.read_bytes(), 0
     for at in range(len(whole)):
         for data in (whole[:at], whole[:at] + bytes([rng.integers(256)]) + whole[at + 1 :]):
             path.write_bytes(data)
             try:
-                assert np.array_equal(id_png.read_ids(path), pixels @ id_png.ID_WEIGHTS)
+                assert np.array_equal(painted(id_png.read_ids(path)), pixels @ id_png.ID_WEIGHTS)
             except SegrowError:
                 refused += 1
     assert refused > len(whole)

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import transformers
-from helpers import TINY_DINO, TINY_QUERY_NETWORK, photo, scenes
+from helpers import QUICK, TINY_DINO, TINY_QUERY_NETWORK, photo, scenes
 from onnx import helper, numpy_helper, parser
 from PIL import Image
 

@@ -107,3 +107,10 @@ def test_one_members_error_reaches_all():
     members = in_threads(lambda: team().map(check, range(7)))
     assert [str(member.exception()) for member in members] == ["four"] * 3
     assert in_threads(lambda: team().map(list, range(7)))[2].result() == [*range(7)]
+
+
+def test_a_schedulers_rank_does_not_silence_a_lone_process(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "3")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model" / "manifest.json").exists()

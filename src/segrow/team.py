@@ -11,6 +11,8 @@ from segrow.errors import SegrowError
 
 T = TypeVar("T")
 R = TypeVar("R")
+LAUNCHED = "SEGROW_LAUNCHED"
+"""In the environment of the processes that `devices` starts."""
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,7 @@ def working_as(members: Team) -> Iterator[None]:
 
 def is_follower() -> bool:
     """Whether a launcher started this process as one of several, and not as the first."""
-    return (os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0") != "0"
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return os.environ["RANK"] != "0"
+    # Schedulers set these variables too, for jobs that have nothing to do with each other.
+    return LAUNCHED in os.environ and os.environ.get("LOCAL_RANK", "0") != "0"

@@ -7,7 +7,7 @@ import runpy
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -176,7 +176,8 @@ def learn(
         old = segrow.load(folder, device=settings.get("device", "auto"))
     new = old.learn(data, **settings)
     _announce(new, out, review_text(new.review.model_dump()) if new.review else "")
-    _leave_report(new, out, check or data, None if check else settings["map"])
+    shown = {"data": check} if check else {"data": data, "map": settings["map"], "split": split}
+    _leave_report(new, out, **shown)
 
 
 @app.command()
@@ -353,13 +354,13 @@ def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
     check_output(out, overwrite=overwrite)
 
 
-def _leave_report(model: "Model", out: Path, data: Path, renames: dict[str, str] | None) -> None:
+def _leave_report(model: "Model", out: Path, **shown: Any) -> None:
     from segrow.report.page import MARKER
     from segrow.workspace import beside
 
     page = beside(out.expanduser(), "report.html")
     if page and not is_follower() and (not page.exists() or MARKER.encode() in page.read_bytes()):
-        model.report(page, data, map=renames, overwrite=True)
+        model.report(page, **shown, overwrite=True)
         print(f"Before and after: {page}")
 
 

@@ -6,7 +6,7 @@ Nearly every pixel of one repeats a neighbour, which a general decoder makes no 
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import numba
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.images import check_size, read_image
+from segrow.data.runs import runs_of
 
 ID_WEIGHTS = np.array([1, 256, 256**2], np.int32)
 """A segment's id is its red, green and blue times these."""
@@ -24,14 +25,21 @@ CHUNK = struct.Struct(">I4s")
 NONE, LEFT, UP, AVERAGE, PAETH = range(5)
 
 
-def read_ids(path: Path) -> NDArray[np.int32]:
+class IdRuns(NamedTuple):
+    shape: tuple[int, ...]
+    lengths: NDArray[Any]
+    ids: NDArray[Any]
+
+
+def read_ids(path: Path) -> IdRuns:
     """Pillow takes every other kind of file, and says what is wrong with a damaged one."""
     with suppress(OSError, ValueError, struct.error, deflate.DeflateError):
         return _read_plain_rgb(path)
-    return np.asarray(read_image(path) @ ID_WEIGHTS)
+    ids = read_image(path) @ ID_WEIGHTS
+    return IdRuns(ids.shape, *runs_of(ids))
 
 
-def _read_plain_rgb(path: Path) -> NDArray[np.int32]:
+def _read_plain_rgb(path: Path) -> IdRuns:
     with path.open("rb") as file:
         start, width, height, kind = OPENING.unpack(file.read(OPENING.size))
         if (start, kind) != PLAIN_RGB:
@@ -47,26 +55,31 @@ def _read_plain_rgb(path: Path) -> NDArray[np.int32]:
     lines = np.frombuffer(unpacked, np.uint8).reshape(height, 1 + 3 * width)
     if lines[:, 0].max() > PAETH or any(name == b"eXIf" for name, _ in chunks):
         raise ValueError
-    ids = np.empty((1 + height, width), np.int32)
-    _undo_filters(lines, ids)
-    return ids[1:]
+    return IdRuns((height, width), *_runs_in(lines))
 
 
 @numba.njit(nogil=True, cache=True)
-def _undo_filters(lines: Any, ids: Any) -> None:
-    """A line is its filter, then each colour's difference from a guess. `ids` has a spare row."""
-    ids[0] = 0
-    for y in range(len(lines)):
-        kind, line, above, row = lines[y, 0], lines[y, 1:], ids[y], ids[y + 1]
-        left = corner = 0
-        for x in range(np.uint64(len(row))):
-            at, up = np.uint64(3) * x, above[x]
+def _runs_in(lines: Any) -> tuple[Any, Any]:
+    """A line is its filter, then each colour's difference from a guess."""
+    height, width = len(lines), lines.shape[1] // 3
+    starts, ids = np.empty(height * width + 1, np.int32), np.empty(height * width, np.int32)
+    row, count, current = np.zeros(width, np.int32), 0, -1
+    for y in range(height):
+        kind, line, left, corner = lines[y, 0], lines[y, 1:], 0, 0
+        for x in range(np.uint64(width)):
+            at, up = np.uint64(3) * x, row[x]
             change = line[at] | line[at + np.uint64(1)] << 8 | line[at + np.uint64(2)] << 16
-            if change == 0 and (kind == UP or (kind == PAETH and left == corner)):
-                left = up
-            elif change != 0 or kind != LEFT:
+            if change == 0 and up == current and (kind == UP or (kind and left == up == corner)):
+                left = corner = up
+                continue
+            if change != 0 or kind != LEFT:
                 left = _restored(kind, change, left, up, corner)
             row[x], corner = left, up
+            if left != current:
+                starts[count], ids[count], current = y * width + np.int64(x), left, left
+                count += 1
+    starts[count] = height * width
+    return np.diff(starts[: count + 1]), ids[:count].copy()
 
 
 @numba.njit(nogil=True, cache=True)

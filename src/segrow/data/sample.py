@@ -15,6 +15,7 @@ from segrow.errors import SegrowError, listed
 Task = Literal["semantic", "panoptic"]
 TASKS: tuple[Task, ...] = ("semantic", "panoptic")
 MOST_SEGMENTS = 2**14
+LARGEST_VALUE = np.iinfo(np.int64).max
 
 UNLABELLED = -1
 """None of the labelled classes: an old class, a future class or nothing."""
@@ -59,23 +60,30 @@ class Labels:
         mask: NDArray[Any],
         segments: Mapping[int, Segment],
         labelled: Iterable[str],
-        ignored: NDArray[np.bool_] | int,
+        ignored: NDArray[np.bool_],
     ) -> Self:
-        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED.
+        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED."""
+        return cls.from_runs(mask.shape, runs_of(mask, ignored), segments, labelled)
 
-        `ignored` marks pixels, or is the mask value that does.
-        """
+    @classmethod
+    def from_runs(
+        cls,
+        shape: tuple[int, ...],
+        runs: Sequence[NDArray[Any]],
+        segments: Mapping[int, Segment],
+        labelled: Iterable[str],
+    ) -> Self:
+        """The same from the runs' lengths, their values, and whether they are ignored."""
         if len(segments) > MOST_SEGMENTS:
             raise SegrowError(
                 f"An image has {len(segments)} segments. The limit is {MOST_SEGMENTS}."
             )
-        values = np.array([*segments, np.iinfo(np.int64).max])
+        (lengths, along, ignored), values = runs, np.array([*segments, LARGEST_VALUE])
         order = values.argsort()
-        lengths, along, *marks = runs_of(mask, *([] if isinstance(ignored, int) else [ignored]))
-        ids = order.take(np.searchsorted(values[order], along)).astype(np.int16)
+        ids = order.take(values[order].searchsorted(along)).astype(np.int16)
         ids[values.take(ids) != along] = UNLABELLED
-        ids[marks[0] if marks else along == ignored] = IGNORE
-        painted = ids.repeat(lengths).reshape(mask.shape)
+        ids[ignored] = IGNORE
+        painted = ids.repeat(lengths).reshape(shape)
         return cls(painted, tuple(segments.values()), frozenset(labelled))
 
     def paint(self, values: Iterable[int], *, unlabelled: int, ignore: int) -> NDArray[np.int16]:

@@ -17,7 +17,7 @@ from torch import distributed
 from segrow.engine.config import TrainingSettings
 from segrow.engine.devices import find_device
 from segrow.errors import SegrowError
-from segrow.team import Team, working_as
+from segrow.team import LAUNCHED, Team, working_as
 
 _joined: tuple[Fabric, Team] | None = None
 """A process joins once, and stays."""
@@ -61,6 +61,7 @@ def _join(settings: TrainingSettings) -> tuple[Fabric, Team]:
         strategy=DDPStrategy(find_unused_parameters=True),
         plugins=[TorchElasticEnvironment() if launched else LightningEnvironment()],
     )
+    os.environ[LAUNCHED] = "1"
     fabric.launch()
     # Small values travel between the hosts' memories, so that no card waits for them.
     exchange = partial(_exchange, distributed.new_group(backend="gloo"))

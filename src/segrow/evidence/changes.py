@@ -12,7 +12,8 @@ from segrow.data.names import BACKGROUND
 from segrow.data.runs import count_runs, look_up, runs_of
 from segrow.data.sample import UNLABELLED, Sample
 from segrow.data.transforms import resize_image
-from segrow.models.segmenter import Predictor
+from segrow.models.segmenter import Predictor, Segmenter
+from segrow.predictions.prediction import Prediction
 from segrow.progress import read_ahead, track
 from segrow.report.page import PICTURE_SIDE, Changes, Confusion, View
 from segrow.report.pictures import fitted, small_overlay
@@ -30,16 +31,16 @@ def spread(data: Dataset, most: int = MOST_COMPARED) -> Dataset:
 
 def find_changes(before: Predictor | None, after: Predictor, data: Dataset) -> Changes:
     classes, views = after.predicted_classes, []
-    counts = np.zeros((len(classes) + 1, len(classes)), np.int64)
+    counts = np.zeros((len(classes) + 1, len(classes) + 1), np.int64)
     for sample in track(read_ahead(data.__getitem__, range(len(data)), 1), len(data), "Reporting"):
-        new, old = after.segment(sample.image), None
+        new, old = _mask(after, sample), None
         if before:
             old = look_up(
-                _positions(before.predicted_classes, classes), before.segment(sample.image)
+                _positions([*before.predicted_classes, ""], classes), _mask(before, sample)
             )
         truth, wanted = _truth(sample, classes, old, data.has_background)
         lengths, should, does = runs_of(wanted, new)
-        cells = (should.astype(int) + 1) * len(classes) + does
+        cells = (should.astype(int) + 1) * (len(classes) + 1) + does % (len(classes) + 1)
         counts += count_runs(cells, lengths, counts.size).reshape(counts.shape)
         wrong = (wanted != UNKNOWN) & (new != wanted) & (True if old is None else old == wanted)
         masks = {"truth": truth, **({} if old is None else {"before": old}), "after": new}
@@ -49,7 +50,9 @@ def find_changes(before: Predictor | None, after: Predictor, data: Dataset) -> C
         }
         views.append(View(sample.id, 100 * float(wrong.mean()), {"photo": photo, **pictures}))
     worst = sorted(views, key=lambda view: -view.percent)[:MOST_SHOWN]
-    return Changes(len(data), before is not None, confusions(counts[1:], classes), worst)
+    return Changes(
+        len(data), before is not None, confusions(counts[1:], [*classes, "no segment"]), worst
+    )
 
 
 def confusions(counts: NDArray[Any], classes: Sequence[str]) -> list[Confusion]:
@@ -60,6 +63,13 @@ def confusions(counts: NDArray[Any], classes: Sequence[str]) -> list[Confusion]:
     largest = np.unravel_index(np.argsort(-percents, axis=None)[:MOST_CONFUSIONS], percents.shape)
     pairs = (pair for pair in zip(*largest, strict=True) if percents[pair] >= LEAST_PERCENT)
     return [Confusion(classes[lost], classes[won], percents[lost, won]) for lost, won in pairs]
+
+
+def _mask(model: Predictor, sample: Sample) -> NDArray[np.int16]:
+    """What `predict` would write."""
+    if isinstance(model, Segmenter):
+        return Prediction.of(model, sample.image).mask
+    return model.segment(sample.image)
 
 
 def _truth(

@@ -39,7 +39,7 @@ class Saf(ImageMemory):
     settings: SafSettings
 
     def begin_step(self, step: Step) -> None:
-        self._cutouts = self.stored
+        self._cutouts, self._centroids = self.stored, dict[str, Point | None]()
         self._settle_anchor(step)
 
     def companion_weight(self) -> float:
@@ -48,8 +48,9 @@ class Saf(ImageMemory):
     def companion(self, sample: Sample, rng: np.random.Generator) -> Sample:
         """Eq. 5."""
         cutout = self._cutouts[rng.integers(len(self._cutouts))]
-        target = centroid(sample.labels, self.contents.anchor) if self.settings.align else None
-        return mix(sample, cutout, target)
+        if self.settings.align and sample.id not in self._centroids:
+            self._centroids[sample.id] = centroid(sample.labels, self.contents.anchor)
+        return mix(sample, cutout, self._centroids.get(sample.id))
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         scenery = survey(step.samples)

@@ -15,7 +15,7 @@ from segrow.data.dataset import Dataset
 from segrow.data.images import read_mask
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.readers.pairs import by_stem
-from segrow.data.sample import IGNORE, Labels, Task, by_position, values_in
+from segrow.data.sample import Labels, Task, by_position, values_in
 from segrow.errors import SegrowError
 from segrow.files import existing, read_json
 from segrow.metrics.scores import Scores
@@ -59,15 +59,13 @@ def _score_semantic(folder: Path, data: Dataset) -> Scores:
 
 def _score_panoptic(folder: Path, data: Dataset) -> Scores:
     path, data = existing(folder / PANOPTIC), data.for_task("panoptic")
-    file = PanopticFile(path, path.with_suffix(""))
+    file = PanopticFile(path, path.with_suffix(""), strict=True)
     readers, data = _pair(data, file.readers, path), data.renamed({}, file.classes)
 
     def read(index: int) -> tuple[Labels, Labels]:
         name = data.records[index].id
         truth, labels = data.labels(index), readers[name]()
         _check_size(labels.ids, truth, name, path)
-        if {*values_in(labels.ids)} - {IGNORE} != {*range(len(labels.segments))}:
-            raise SegrowError(f"{path}: the segments of {name} are not those in its PNG.")
         return truth, labels
 
     return score_segments(partial(read_ahead, read), file.classes, data)

@@ -1,9 +1,10 @@
 """COCO's panoptic form: a JSON file of segments, and a PNG of their ids for each image."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from pydantic import BaseModel
 
 from segrow.data.dataset import Dataset, Record, read_filtered
@@ -13,6 +14,8 @@ from segrow.data.readers.pairs import Opener, by_stem
 from segrow.data.sample import Labels, Segment
 from segrow.errors import SegrowError
 from segrow.files import read_document
+
+VOID = 0
 
 
 class Category(BaseModel):
@@ -31,7 +34,7 @@ class Annotation(BaseModel):
     file_name: str
     segments_info: list[SegmentInfo]
 
-    @property
+    @cached_property
     def stem(self) -> str:
         return str(PurePosixPath(self.file_name.replace("\\", "/")).with_suffix(""))
 
@@ -44,7 +47,9 @@ class Document(BaseModel):
 class PanopticFile:
     """A JSON file and the folder of its PNGs."""
 
-    def __init__(self, path: Path, pngs: Path) -> None:
+    def __init__(self, path: Path, pngs: Path, *, strict: bool = False) -> None:
+        """With `strict`, as for predictions, the two must hold the same segments."""
+        self._strict = strict
         document = read_document(path, Document, "COCO panoptic JSON")
         check_class_count(document.categories, path)
         names = respell(category.name for category in document.categories)
@@ -71,7 +76,12 @@ class PanopticFile:
             segments[info.id] = Segment(self._names[info.category_id], info.iscrowd)
         from segrow.data.id_png import read_ids  # Other formats need not wait for Numba.
 
-        return Labels.from_segments(read_ids(png), segments, self.classes, ignored=0)
+        shape, lengths, ids = read_ids(png)
+        if self._strict and {*np.unique(ids).tolist()} - {VOID} != segments.keys():
+            raise SegrowError(
+                f"{self._path}: the segments of {annotation.stem} are not those in its PNG."
+            )
+        return Labels.from_runs(shape, (lengths, ids, ids == VOID), segments, self.classes)
 
 
 def find_splits(root: Path) -> dict[str, Opener]:
