@@ -4,6 +4,7 @@ python benchmarks/kills.py METHOD, for graft, saf or simcis
 """
 
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import numpy as np
 
 from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
 
-KILLS_A_STEP, START_UP = 10, 5
+KILLS_A_STEP, START_UP = 10, 4
 SETTINGS = {
     "graft": ("--model dino-s", "--iterations 500"),
     "saf": ("--model deeplabv3-r18", "--iterations 200 --crop 96"),
@@ -57,16 +58,18 @@ with tempfile.TemporaryDirectory() as folder:
     for verb, arguments in steps.items():
         whole, broken = root / f"{verb}-whole", root / f"{verb}-broken"
         _, seconds = run([verb, *arguments], whole)
-        said, kills = "", 0
-        while kills < KILLS_A_STEP and not broken.exists():
-            said += run(
-                [verb, *arguments], broken, rng.uniform(0, START_UP + seconds / KILLS_A_STEP)
-            )[0]
-            kills += not broken.exists()
-        said += run([verb, *arguments], broken)[0]
-        same = all(
-            (broken / name).read_bytes() == (whole / name).read_bytes()
-            for name in ("weights.safetensors", "memory.safetensors")
-        )
+        said, kills, same = "", 0, True
+        while kills < KILLS_A_STEP:  # A run may finish before it has been killed often enough.
+            shutil.rmtree(broken, ignore_errors=True)
+            while not broken.exists():
+                moment = rng.uniform(0, START_UP + seconds / KILLS_A_STEP)
+                last = kills == KILLS_A_STEP
+                said += run([verb, *arguments], broken, None if last else moment)[0]
+                assert broken.exists() or not last, said
+                kills += not broken.exists()
+            same &= all(
+                (broken / name).read_bytes() == (whole / name).read_bytes()
+                for name in ("weights.safetensors", "memory.safetensors")
+            )
         resumes = [line.split()[-1][:-1] for line in said.splitlines() if "Resuming" in line]
         print(f"{method} {verb}: {kills} kills, resumed at {resumes}, identical: {same}")

@@ -49,7 +49,7 @@ class Dataset:
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
-        records = []
+        records: dict[str, Record] = {}
         classes: dict[str, None] = {}
         things: frozenset[str] = frozenset()
         for index, sample in enumerate(samples):
@@ -59,11 +59,13 @@ class Dataset:
             origin = sample.id or f"sample {index}"
             image, labels = partial(_image_of, samples, index), partial(_labels_of, samples, index)
             instances = None if sample.things is None else labels
-            records.append(Record(sample.id or str(index), origin, image, labels, instances))
+            id = sample.id or str(index)
+            id += f"~{index}" * (id in records)
+            records[id] = Record(id, origin, image, labels, instances)
             things |= sample.things or set()
         names = dict(zip(classes, respell(classes), strict=True))
         visible, has_background = _without_background(names), BACKGROUND in names.values()
-        return cls("the samples", records, visible, has_background, things=things)
+        return cls("the samples", [*records.values()], visible, has_background, things=things)
 
     @property
     def classes(self) -> list[str]:
