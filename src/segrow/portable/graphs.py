@@ -119,12 +119,6 @@ def _opset(model: ModelProto) -> int:
 
 def _forget_origins(graph: onnx.GraphProto) -> None:
     """The exporter notes a stack trace on each node, with the user's paths."""
-    for holder in (
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    holders: list[Any] = [graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for holder in (*holders, *graph.initializer):
         del holder.metadata_props[:]
