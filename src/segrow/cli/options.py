@@ -1,4 +1,4 @@
-"""The options that commands share."""
+"""The commands' options, and the settings that they give."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,7 +47,22 @@ Devices = Annotated[
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
+Check = Annotated[
+    Path | None, Option(metavar="OLD_DATA", help="Score the old classes before and after.")
+]
 
+# For a model that was made elsewhere.
+SourceClasses = Annotated[Path | None, Option(metavar="FILE", help="An ONNX model's class list.")]
+Mean = Annotated[str | None, Option(metavar="A,B,C", help="Subtracted from its input.")]
+Deviation = Annotated[str | None, Option(metavar="A,B,C", help="Divides its input.")]
+Channels = Annotated[str | None, Option(metavar="ORDER", help="Its input's: rgb or bgr.")]
+Size = Annotated[str | None, Option(metavar="WxH", help="Its input's, if that is free.")]
+White = Annotated[float | None, Option(help="The value of white before --mean: 1 or 255.")]
+Preview = Annotated[
+    Path | None, Option(metavar="FILE.jpg", help="Only picture what such a model predicts.")
+]
+
+PREPROCESSING = ("mean", "deviation", "channels", "size", "white")
 SETTING_OPTIONS = (
     "model",
     "task",

@@ -1,0 +1,230 @@
+"""The commands that make models."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import segrow
+from segrow.cli.options import (
+    PREPROCESSING,
+    BatchSize,
+    Channels,
+    Check,
+    Classes,
+    Config,
+    Crop,
+    Data,
+    Deviation,
+    Device,
+    Devices,
+    Iterations,
+    Map,
+    Mean,
+    Method,
+    ModelFolder,
+    ModelName,
+    Out,
+    Overwrite,
+    Preview,
+    Seed,
+    Set,
+    Size,
+    SourceClasses,
+    Split,
+    Task,
+    White,
+    given_settings,
+    parse_renames,
+)
+from segrow.errors import SegrowError
+from segrow.files import check_file, check_output, existing
+from segrow.metrics.tables import as_text, scores_table
+from segrow.report.results import results_table
+from segrow.report.tables import review_text
+from segrow.team import is_follower
+
+
+def demo(
+    out: Out = Path("segrow-demo"), device: Device = None, overwrite: Overwrite = False
+) -> None:
+    """See forgetting and its cure on generated street scenes."""
+    print(segrow.demo(out, overwrite=overwrite, device=device or "auto"))
+
+
+def train(
+    context: typer.Context,
+    data: Data,
+    out: Out,
+    classes: Classes = None,
+    map: Map = None,
+    split: Split = None,
+    model: ModelName = None,
+    task: Task = None,
+    method: Method = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a first model."""
+    check_output(out, overwrite=overwrite)
+    chosen = {"classes": classes, "map": parse_renames(map), "split": split, "out": out}
+    trained = segrow.train(
+        existing(data), **given_settings(context, chosen | {"overwrite": overwrite})
+    )
+    scores = trained.steps[-1].scores
+    _announce(
+        trained,
+        out,
+        f"On the held-out split:\n{as_text(scores_table(scores))}" if scores else "",
+    )
+
+
+def learn(
+    context: typer.Context,
+    source: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="A segrow or transformers folder or hub name, or an ONNX file."
+        ),
+    ],
+    data: Data,
+    out: Out,
+    classes: Classes = None,
+    map: Map = None,
+    split: Split = None,
+    check: Check = None,
+    method: Method = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+    source_classes: SourceClasses = None,
+    mean: Mean = None,
+    deviation: Deviation = None,
+    channels: Channels = None,
+    size: Size = None,
+    white: White = None,
+    preview: Preview = None,
+) -> None:
+    """Add classes to a model, or improve known ones."""
+    from segrow.hub import found_or_fetched
+
+    folder = found_or_fetched(source)
+    _check_second_model(folder, out, overwrite)
+    sheet = preview and check_file(preview, (".jpg", ".jpeg", ".png"), overwrite=overwrite)
+    shown = {"map": parse_renames(map), "split": split}
+    chosen = {"classes": classes, "check": check, "out": out, "overwrite": overwrite}
+    settings = given_settings(context, chosen | shown)
+    old = _starting_point(folder, context.params, settings.get("device", "auto"))
+    if sheet and isinstance(old, segrow.Adopted):
+        sheet.parent.mkdir(parents=True, exist_ok=True)
+        old.preview(data, split=split).save(sheet)
+        print(f"Wrote {sheet}. If it looks right, run this again without --preview.")
+        return
+    new = old.learn(data, **settings)
+    _announce(new, out, review_text(new.review.model_dump()) if new.review else "")
+    _leave_report(new, out, check or data, {} if check else shown)
+
+
+def edit(
+    folder: ModelFolder,
+    out: Out,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a class.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Drop these classes.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rename and drop a model's classes."""
+    if not (rename or drop):
+        raise SegrowError("Give --rename old=new, --drop name, or both.")
+    _check_second_model(folder, out, overwrite)
+    renames = parse_renames(rename, "--rename", "old=new")
+    edited = segrow.load(folder).edit(rename=renames, drop=",".join(drop or ()))
+    edited.save(out, overwrite=overwrite)
+    _announce(edited, out)
+
+
+def bench(
+    context: typer.Context,
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A name like camvid-7-1, or a file.")],
+    data: Annotated[
+        Path, Option("--data", metavar="DATA", help="A data set's folder or annotation file.")
+    ],
+    methods: Annotated[str, Option(metavar="A,B", help="A method may add @KEY=VALUE settings.")],
+    out: Out,
+    holdout: Annotated[
+        int | None, Option(metavar="N", help="Score on one Nth of the training split, for tuning.")
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Repeat with N seeds, for means.")] = 1,
+    orders: Annotated[int | None, Option(metavar="N", help="Repeat with N class orders.")] = None,
+    model: ModelName = None,
+    task: Task = None,
+    iterations: Iterations = None,
+    batch_size: BatchSize = None,
+    crop: Crop = None,
+    seed: Seed = None,
+    device: Device = None,
+    devices: Devices = None,
+    config: Config = None,
+    assignments: Set = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a whole protocol: every step of every method."""
+    chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
+    chosen |= {"seeds": seeds, "orders": orders}
+    results = segrow.bench(recipe, **given_settings(context, chosen | {"overwrite": overwrite}))
+    print(as_text(results_table(results)))
+    print(f"The report: {out / results.get('runs', [''])[0] / 'report.html'}")
+
+
+def _starting_point(
+    folder: Path, options: dict[str, Any], device: str
+) -> "segrow.Model | segrow.Adopted":
+    classes = options["source_classes"]
+    preprocessing = {name: options[name] for name in PREPROCESSING if options[name]}
+    if folder.is_file() or (folder / "config.json").exists():
+        return segrow.adopt(folder, classes, **preprocessing)
+    if preprocessing or classes or options["preview"]:
+        raise SegrowError(
+            f"{options['source']} is no ONNX or transformers model, "
+            "so it takes no class list, preprocessing or preview."
+        )
+    return segrow.load(folder, device=device)
+
+
+def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
+    if out.expanduser().resolve().is_relative_to(existing(folder).resolve()):
+        raise SegrowError(
+            f"{out} is in the input model, which is never changed. Choose another --out."
+        )
+    check_output(out, overwrite=overwrite)
+
+
+def _leave_report(model: "segrow.Model", out: Path, data: Path, options: dict[str, Any]) -> None:
+    from segrow.report.page import MARKER
+    from segrow.workspace import beside
+
+    page = beside(out.expanduser(), "report.html")
+    if page and not is_follower() and (not page.exists() or MARKER.encode() in page.read_bytes()):
+        model.report(page, data, **options, overwrite=True)
+        print(f"Before and after: {page}")
+
+
+def _announce(model: "segrow.Model", out: Path, results: str = "") -> None:
+    if results:
+        print(results)
+    print(f"Saved {out}, which predicts: {', '.join(model.classes)}.")
+    if model.holds_pixels:
+        print("Its memory holds pixels of training images. Share it as you would share them.")

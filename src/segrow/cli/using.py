@@ -1,0 +1,102 @@
+"""The commands that only read models and data."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import segrow
+from segrow.cli.options import (
+    AsJson,
+    Data,
+    Device,
+    Map,
+    ModelSource,
+    Out,
+    Overwrite,
+    Split,
+    Task,
+    parse_renames,
+)
+from segrow.errors import counted
+from segrow.metrics.tables import as_text, scores_table
+from segrow.report.tables import catalogue_text, inspection_text
+
+
+def predict(
+    folder: ModelSource,
+    images: Annotated[
+        list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Also videos and globs.")
+    ],
+    out: Out,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a mask and an overlay for each image."""
+    model = segrow.load(folder, device=device or "auto")
+    count = model.predict_files(images, out, overwrite=overwrite)
+    print(f"Wrote {counted(count, 'mask')} to {out / 'masks'}, with overlays beside them.")
+
+
+def evaluate(
+    folder: Annotated[Path, Argument(metavar="MODEL_OR_PREDICTIONS")],
+    data: Data,
+    map: Map = None,
+    split: Split = None,
+    task: Task = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model, or a folder of predicted masks."""
+    scores = segrow.evaluate(
+        folder, data, map=parse_renames(map), split=split, task=task, device=device or "auto"
+    )
+    result = scores.as_json()
+    print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
+
+
+def inspect(
+    path: Annotated[Path, Argument(metavar="DATA_OR_MODEL")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.jpg", help="Where to put the contact sheet.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what segrow understands of a data set or a model, and what is wrong."""
+    found = segrow.inspect(path, out=out, overwrite=overwrite)
+    print(json.dumps(found, indent=2) if as_json else inspection_text(found))
+
+
+def report(
+    paths: Annotated[list[Path], Argument(metavar="RUN_OR_MODEL...")],
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="Show predictions on it.")
+    ] = None,
+    map: Map = None,
+    split: Split = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one page on what was learned and what it cost."""
+    segrow.write_report(paths, out, data, map=parse_renames(map), split=split, overwrite=overwrite)
+    print(f"Wrote {out}.")
+
+
+def export(
+    folder: ModelSource,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as ONNX, for any image size."""
+    agreements = segrow.load(folder, device="cpu").export(out, overwrite=overwrite)
+    found = " and ".join(f"{share:.2f}% at {size}" for size, share in agreements.items())
+    print(f"Wrote {out}. Its pixels agree with PyTorch's on {found}.")
+
+
+def list_names(as_json: AsJson = False) -> None:
+    """Show the models, methods and recipes."""
+    from segrow.catalogue import catalogue
+
+    print(json.dumps(catalogue(), indent=2) if as_json else catalogue_text(catalogue()))
