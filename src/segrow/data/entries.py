@@ -1,8 +1,9 @@
 """What a census notes of one image, and keeping those notes from one run to the next."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,13 +53,15 @@ class KeptEntries:
         place = str(Path(data.name).absolute())
         key = digest([version("segrow"), place, [*data.names.items()], texts])
         self._file, self._records = cache_folder() / "segrow-census" / f"{key}.json", data.records
-        self._stamps = [_stamp(record) for record in data.records]
         self._kept: dict[str, tuple[str, Entry]] = {}
-        with suppress(OSError, ValueError):
-            self._kept = KEPT.validate_json(self._file.read_bytes())
+        self._stamps: list[str | None] = []
 
     def current(self) -> dict[int, Entry]:
-        """By position in the data set."""
+        """By position in the data set. Call it before reading what is then given to `add`."""
+        with suppress(OSError, ValueError):
+            self._kept = KEPT.validate_json(self._file.read_bytes())
+        state = lru_cache(_state)  # One annotation file may serve every image.
+        self._stamps = [_stamp(record, state) for record in self._records]
         pairs = (self._kept.get(record.id) for record in self._records)
         return {i: pair[1] for i, pair in enumerate(pairs) if pair and pair[0] == self._stamps[i]}
 
@@ -74,9 +77,9 @@ class KeptEntries:
                 write_whole(self._file, KEPT.dump_json(self._kept | stamped))
 
 
-def _stamp(record: Record) -> str | None:
+def _stamp(record: Record, state: Callable[[Path], object]) -> str | None:
     try:
-        parts = [_state(one) if isinstance(one, Path) else one for one in record.sources]
+        parts = [state(one) if isinstance(one, Path) else one for one in record.sources]
     except OSError:
         return None
     return digest(parts) if parts else None
