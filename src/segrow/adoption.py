@@ -42,8 +42,7 @@ class Adopted:
 
     def preview(self, data: Data, *, split: str | None = None) -> Image.Image:
         """Its predictions on a few images. Wrong classes or preprocessing show at a glance."""
-        records = open_data(data, split, TRAINING_SPLITS).records
-        chosen = records[:: max(1, len(records) // PREVIEWED)][:PREVIEWED]
+        chosen = open_data(data, split, TRAINING_SPLITS).spread(PREVIEWED).records
         found = {record.id: self.predict(record.read_image()) for record in chosen}
         return prediction_sheet(
             {id: (one.image, one.mask) for id, one in found.items()}, self.classes

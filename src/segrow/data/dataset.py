@@ -1,6 +1,6 @@
 """A data set: light records that are read on demand, and the classes that they label."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -84,6 +84,9 @@ class Dataset:
         # Sample's own check names its id, which for a message is best the file.
         return replace(Sample(record.origin, image, labels), id=record.id)
 
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.__getitem__, range(len(self)))
+
     def labels(self, index: int) -> Labels:
         return self.records[index].read_labels(self.names)
 
@@ -118,6 +121,9 @@ class Dataset:
     def subset(self, indices: Iterable[int]) -> "Dataset":
         return replace(self, records=[self.records[index] for index in indices])
 
+    def spread(self, most: int) -> "Dataset":
+        return self.subset(evenly_spaced(len(self), most))
+
     def only(self, classes: Sequence[str]) -> "Dataset":
         """Hide the labels of all other classes."""
         return replace(self, names={old: new for old, new in self.names.items() if new in classes})
@@ -137,6 +143,12 @@ class Dataset:
             names=_without_background(dict(zip(self.names, spelt, strict=True))),
             has_background=self.has_background or BACKGROUND in spelt,
         )
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """Up to `most` positions below `count`: the middles of as many equal parts."""
+    parts = min(most, count)
+    return [(2 * part + 1) * count // (2 * parts) for part in range(parts)]
 
 
 def _without_background(names: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from segrow.data.census import take_census
-from segrow.data.dataset import Dataset
+from segrow.data.dataset import Dataset, evenly_spaced
 from segrow.data.entries import Entry
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.engine.checkpoint import Checkpoint
@@ -112,7 +112,7 @@ class Lesson:
             judged = self._run(previous, rest, "trial")
             data, source = self.data.subset(aside), "trial"
         elif not data:
-            data, source = self.data.subset(self._spread(MOST_TRIAL_IMAGES)), "training"
+            data, source = self.data.spread(MOST_TRIAL_IMAGES), "training"
         # A set that labels only the new classes has them against a background of all else.
         own = data.only(self.classes).with_background()
         scores = score_model(judged, own) if own.classes else None
@@ -145,17 +145,12 @@ class Lesson:
         count = int(np.ceil(self.config.training.trial_share * len(self.census)))
         left = {name: sum(name in e.classes for e in self.census) for name in self.classes}
         aside = []
-        for index in self._spread(min(count, MOST_TRIAL_IMAGES)):
+        for index in evenly_spaced(len(self.census), min(count, MOST_TRIAL_IMAGES)):
             shown = self.census[index].classes
             if all(left[name] > 1 for name in shown):
                 left |= {name: left[name] - 1 for name in shown}
                 aside.append(index)
         return aside
-
-    def _spread(self, most: int) -> list[int]:
-        """Up to `most` images, evenly spaced."""
-        count = min(most, len(self.census))
-        return [(2 * k + 1) * len(self.census) // (2 * count) for k in range(count)]
 
 
 def _beyond(host: Host, wanted: Sequence[str], were_asked: bool) -> list[str]:

@@ -27,9 +27,8 @@ Moves = dict[str, float | None]
 def moves_on_images(old: Predictor, new: Segmenter, data: Dataset) -> Moves:
     """Over the pixels that `data` leaves unlabelled, where nothing was meant to change."""
     counts = np.zeros((2, len(old.predicted_classes)))
-    chosen = np.linspace(0, len(data) - 1, min(len(data), MOST_IMAGES)).round().astype(int)
-    for index in track(chosen.tolist(), len(chosen), "Comparing with the old model"):
-        sample = data[index]
+    chosen = data.spread(MOST_IMAGES)
+    for sample in track(chosen, len(chosen), "Comparing with the old model"):
         free = sample.labels.ids == UNLABELLED
         before, after = (model.segment(sample.image)[free] for model in (old, new))
         counts += _count(before, after, counts.shape[1])

@@ -18,15 +18,9 @@ from segrow.progress import read_ahead, track
 from segrow.report.page import PICTURE_SIDE, Changes, Confusion, View
 from segrow.report.pictures import fitted, small_overlay
 
-MOST_COMPARED, MOST_SHOWN, MOST_CONFUSIONS = 24, 8, 10
+MOST_SHOWN, MOST_CONFUSIONS = 8, 10
 FEWEST_PIXELS, LEAST_PERCENT = 200, 0.5
 UNKNOWN = -1
-
-
-def spread(data: Dataset, most: int = MOST_COMPARED) -> Dataset:
-    return data.subset(
-        np.linspace(0, len(data) - 1, min(most, len(data))).round().astype(int).tolist()
-    )
 
 
 def find_changes(before: Predictor | None, after: Predictor, data: Dataset) -> Changes:

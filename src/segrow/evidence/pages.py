@@ -8,14 +8,14 @@ from typing import Any
 from segrow.data.dataset import Dataset
 from segrow.engine.feature_cache import cached_features
 from segrow.errors import SegrowError
-from segrow.evidence.changes import find_changes, spread
+from segrow.evidence.changes import find_changes
 from segrow.evidence.insides import galleries
 from segrow.evidence.subjects import RESULTS, Subject, subjects_in
 from segrow.files import PathLike, check_file, read_json, write_file
 from segrow.opening import Data, Renames, open_for_showing
 from segrow.report.page import Section, render
 
-PICTURED = 3
+COMPARED, PICTURED = 24, 3
 
 
 def write_report(
@@ -60,12 +60,8 @@ def _section(subject: Subject, data: Dataset | None) -> Section:
         return Section(subject.name, subject.steps, subject.review)
     before, state = subject.models()
     classes = state.segmenter.predicted_classes
-    shown = spread(data.renamed({}, classes)) if data else None
-    samples = (
-        [few[index] for few in [spread(shown, PICTURED)] for index in range(len(few))]
-        if shown
-        else []
-    )
+    shown = data.renamed({}, classes).spread(COMPARED) if data else None
+    samples = [*shown.spread(PICTURED)] if shown else []
     return Section(
         subject.name,
         subject.steps,

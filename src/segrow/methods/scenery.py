@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from segrow.data.dataset import evenly_spaced
 from segrow.data.sample import Sample
 
 MOST_SURVEYED = 64
@@ -21,10 +20,10 @@ class Scenery:
 
 def survey(samples: Sequence[Sample]) -> Scenery:
     """Scenery is what, in most images, covers 3% of the frame and runs out of it."""
-    indices = np.linspace(0, len(samples) - 1, min(len(samples), MOST_SURVEYED)).round()
+    indices = evenly_spaced(len(samples), MOST_SURVEYED)
     votes: Counter[str] = Counter()
     bottom: Counter[str] = Counter()
-    for index in indices.astype(int).tolist():
+    for index in indices:
         labels = samples[index].labels
         ids = labels.ids
         # A strip, not a line: frames often have a void rim or a bonnet at their edge.
