@@ -55,11 +55,11 @@ def run_step(
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
     source = PatchBatches if config.network.family == PATCH else Batches
     batches = source(step, own, (), settings)
-    step = replace(step, epoch=batches.epoch, sections=config.sections)
+    components = [kind(config.sections[kind.name]) for kind in config.method.components]
+    step = replace(step, epoch=batches.epoch, components=components)
 
     # The memory of a method that is not in use now is carried along for later.
     memory = dict(previous.memory if previous else {})
-    components = [kind(config.sections[kind.name]) for kind in config.method.components]
     for component in components:
         if component.name in memory:
             component.remember(memory[component.name])

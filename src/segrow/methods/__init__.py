@@ -8,6 +8,7 @@ from typing import Any
 from segrow.errors import SegrowError, unknown
 from segrow.methods.balconpas import Backtrace, balanced_mask_classification
 from segrow.methods.cil import labels_or_teacher
+from segrow.methods.collage import Collage, new_or_not
 from segrow.methods.comformer import QueryDistillation, unbiased_mask_classification
 from segrow.methods.component import (
     EXCLUSIVE,
@@ -84,7 +85,7 @@ PER_PIXEL_METHODS = {
     "replay-128": Method((PseudoLabels, Replay), settings={"replay.samples": 128}),
     "saf": Method((PseudoLabels, Saf)),
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
-    "saf-plus": Method((Saf, UnbiasedDistillation), unbiased_cross_entropy, {"saf.align": False}),
+    "saf-plus": Method((Saf, Collage, UnbiasedDistillation), new_or_not, {"saf.alpha": 0}),
     "plop": Method((SurePseudoLabels, LocalPod)),
     "ssul": Method((Ssul,), binary_cross_entropy, defaults=_SSUL),
     "ssul-m": Method((Ssul, SsulMemory), binary_cross_entropy, defaults=_SSUL),

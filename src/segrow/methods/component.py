@@ -3,9 +3,9 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
 from segrow.models.transfer import send
 from segrow.settings import Settings
+
+Kind = TypeVar("Kind", bound="Component")
 
 IGNORED_ROW = -1
 MOST_INFLATED_BYTES = 2**30
@@ -46,8 +48,11 @@ class Step:
     seed: int
     epoch: Callable[[], Iterator["Batch"]] = lambda: iter(())
     """One pass over `samples` in augmented batches, for statistics. Each process sees all."""
-    sections: Mapping[str, Any] = field(default_factory=dict)
-    """The settings of the method's components, by their names."""
+    components: Sequence["Component"] = ()
+    """The method's."""
+
+    def component(self, kind: type[Kind]) -> Kind | None:
+        return next((one for one in self.components if isinstance(one, kind)), None)
 
     @property
     def old_rows(self) -> list[int]:

@@ -25,12 +25,12 @@ Objective = Callable[[Step, Batch, Forward], Tensor]
 
 def cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """SAF Eq. 6, 13 and 14: each part's mean cross-entropy, times the part's weight."""
-    return weighted_nll(_log_probabilities(batch, forward.student), batch)
+    return weighted_nll(log_probabilities(batch, forward.student), batch)
 
 
 def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """MiB's: an unlabelled pixel may be any class that the step does not label."""
-    log_p = _log_probabilities(batch, forward.student)
+    log_p = log_probabilities(batch, forward.student)
     return weighted_nll(with_hidden_as_unlabelled(log_p, step, 1), batch)
 
 
@@ -38,7 +38,7 @@ def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
     """Cross-entropy, where an unlabelled pixel's target is all of the teacher's probabilities."""
     if not step.teacher:
         return cross_entropy(step, batch, forward)
-    log_p, teacher = _log_probabilities(batch, forward.student), forward.teacher.logits
+    log_p, teacher = log_probabilities(batch, forward.student), full_size(forward.teacher, batch)
     old = teacher.shape[1]
     # Where a class was looked for, the labels already say that these pixels are not it.
     q = teacher.masked_fill(batch.labelled[:, :old, None, None], -torch.inf).softmax(dim=1)
@@ -105,7 +105,7 @@ def weighted_mean(costs: Tensor, batch: Batch) -> Tensor:
     return torch.stack(terms).sum()
 
 
-def _log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
+def log_probabilities(batch: Batch, output: PixelOutput) -> Tensor:
     return full_size(output, batch).log_softmax(dim=1)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from segrow.data.names import respell
@@ -110,16 +111,37 @@ def centroid(labels: Labels, anchor: str | None) -> Point | None:
 def mix(sample: Sample, stored: StoredImage, target: Point | None) -> Sample:
     """Eq. 9 to 12: paste `stored`, moved so that its centroid falls on `target`.
 
-    Without both centroids it is pasted in place. What leaves the frame is cut.
+    Without both centroids it is pasted in place.
     """
-    cutout, frame = stored.unpack(), np.array(sample.labels.ids.shape)
-    pixels, ids = cutout.image, cutout.labels.ids
-    # Positions follow each axis of the frame, but objects keep their proportions.
-    stretch = frame / stored.frame
-    centre = (np.array(stored.corner) + np.array(ids.shape) / 2) * stretch
+    shift = np.zeros(2)
     if target and stored.centroid:
-        centre += np.array(target[::-1]) - np.array(stored.centroid[::-1]) * stretch
-    size = np.maximum(1, np.round(np.array(ids.shape) * np.sqrt(stretch.prod()))).astype(int)
+        stretch = np.array(sample.labels.ids.shape) / stored.frame
+        shift = np.array(target[::-1]) - np.array(stored.centroid[::-1]) * stretch
+    return paste(sample, stored.unpack(), stored.frame, stored.corner, shift=shift)
+
+
+def paste(
+    sample: Sample,
+    cutout: Sample,
+    its_frame: Sequence[int],
+    its_corner: Sequence[int],
+    *,
+    shift: ArrayLike = 0,
+    zoom: float = 1,
+    mirrored: bool = False,
+) -> Sample:
+    """Paste `cutout` where it was in its own frame. What leaves the frame is cut.
+
+    `shift` is (down, right). The zoom and the mirror are about the frame's centre.
+    """
+    pixels, ids, frame = cutout.image, cutout.labels.ids, np.array(sample.labels.ids.shape)
+    # Positions follow each axis of the frame, but objects keep their proportions.
+    stretch = frame / its_frame
+    centre = (np.array(its_corner) + np.array(ids.shape) / 2) * stretch + shift
+    centre += (centre - frame / 2) * (zoom - 1)
+    if mirrored:
+        pixels, ids, centre[1] = pixels[:, ::-1], ids[:, ::-1], frame[1] - centre[1]
+    size = np.round(np.array(ids.shape) * np.sqrt(stretch.prod()) * zoom).clip(min=1).astype(int)
     if tuple(size) != ids.shape:
         pixels, ids = (resize_ids(part, tuple(size.tolist())) for part in (pixels, ids))
 
@@ -131,5 +153,5 @@ def mix(sample: Sample, stored: StoredImage, target: Point | None) -> Sample:
     image, mixed_ids = sample.image.copy(), sample.labels.ids.copy()
     np.copyto(image[inside], pixels[visible], where=pasted[..., None])
     np.copyto(mixed_ids[inside], ids[visible] + len(sample.labels.segments), where=pasted)
-    segments = (*sample.labels.segments, *stored.segments)
+    segments = (*sample.labels.segments, *cutout.labels.segments)
     return Sample(sample.id, image, replace(sample.labels, ids=mixed_ids, segments=segments))

@@ -123,7 +123,7 @@ def _matched(output: QueryOutput, matching: Matching) -> tuple[Tensor, np.ndarra
 def count_pseudo_segments(step: Step) -> np.ndarray:
     """How many segments of each row the teacher finds in one pass over the step's images."""
     assert step.teacher
-    labeller = MaskPseudoLabels(step.sections.get(MaskPseudoLabels.name, MaskPseudoSettings()))
+    labeller = step.component(MaskPseudoLabels) or MaskPseudoLabels(MaskPseudoSettings())
     counts = np.zeros(len(step.student.rows))
     labeller.begin_step(step)
     for batch in step.epoch():
