@@ -63,7 +63,7 @@ class Method:
 JOINT = "joint"
 BEST_METHODS = {
     PATCH: "graft",
-    PER_PIXEL: "mib",
+    PER_PIXEL: "saf-plus",
     SELECTED: "simcis",
     LEARNED: "pseudo",
     SEPARATE: "ssul",

@@ -69,7 +69,11 @@ def _deeplab(backbone: str) -> Architecture:
             "freeze_batch_norm": True,
         },
     }
-    return Architecture(DeepLabV3, DeepLabSettings, defaults)
+    tuning = {
+        "plop": {"later": {"learning_rate": 1e-4, "classifier_rate": 300}},
+        "separate-head": {"later": {"learning_rate": 1e-2, "classifier_rate": 2}},
+    }
+    return Architecture(DeepLabV3, DeepLabSettings, defaults, tuning=tuning)
 
 
 def _mask2former(backbone: str) -> Architecture:
