@@ -117,6 +117,12 @@ def test_predict_takes_globs_and_videos(cli, model, model_folder, streets, tmp_p
     assert "not a video" in cli("predict", model_folder, tmp_path / "bad.mp4", "--out", out).err
 
 
+def test_a_glob_passes_over_earlier_predictions(model, streets, tmp_path):
+    shutil.copy(next(streets.glob("images/**/*.png")), tmp_path)
+    counts = [model.predict_files(tmp_path / "**" / "*.png", tmp_path / "out") for _ in range(2)]
+    assert counts == [1, 1]
+
+
 def test_results_show_themselves_in_a_notebook(model, streets):
     renamed = model.edit(rename={"sky": "<script>"})
     for shown in (renamed, renamed.evaluate(streets, map={"sky": "<script>"})):

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -40,16 +40,17 @@ def is_one_image(path: PathLike) -> bool:
 def name_files(paths: Paths, out: Path | None = None) -> dict[str, Path]:
     """The files in `paths` by output name: the stem, under as many folders as tell it apart."""
     written = [(out / name).resolve() for name in (*PICTURE_FOLDERS, "legend.png") if out]
+
+    def is_input(file: Path) -> bool:
+        return not any(map(file.resolve().is_relative_to, written))
+
     stems: dict[Path, Path] = {}
-    for given in (Path(os.path.abspath(path)) for path in _expanded(paths)):  # noqa: PTH100
+    for path in _expanded(paths, is_input):
+        given = Path(os.path.abspath(path))  # noqa: PTH100
         if given.is_file():
             stems[given] = Path(given.stem)
             continue
-        found = [
-            f
-            for f in find_images(given, SUFFIXES)
-            if not any(map(f.resolve().is_relative_to, written))
-        ]
+        found = [*filter(is_input, find_images(given, SUFFIXES))]
         if not found:
             raise SegrowError(f"{given} holds no images.")
         stems |= {file: file.relative_to(given).with_suffix("") for file in found}
@@ -102,13 +103,12 @@ class OverlayFilms:
         self._writer.release()
 
 
-def _expanded(paths: Paths) -> Iterator[Path]:
+def _expanded(paths: Paths, is_input: Callable[[Path], bool]) -> Iterator[Path]:
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         given = Path(path).expanduser()
         matches = [] if given.exists() else sorted(glob.glob(str(given), recursive=True))  # noqa: PTH207
-        yield from [file for file in map(Path, matches) if file.suffix.lower() in SUFFIXES] or [
-            existing(given)
-        ]
+        files = [file for file in map(Path, matches) if file.suffix.lower() in SUFFIXES]
+        yield from [*filter(is_input, files)] or [existing(given)]
 
 
 def _is_video(file: Path) -> bool:
