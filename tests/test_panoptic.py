@@ -140,10 +140,18 @@ def test_the_manuals_post_processing_gives_the_models_segments(trained, tmp_path
     image, names = squares(1, seed=1)[0].image, {}
     Image.fromarray(image).save("frame.jpg", "PNG")
     opening, _, panoptic = snippets("docs/onnx.md", "python")[-3:]
-    exec(opening + panoptic, names)
-    expected = trained.predict(image)
-    assert len(np.unique(names["ids"])) == 4
-    assert np.mean(np.append(names["classes"], 0)[names["ids"]] == expected.mask) > 0.99
+    exec(opening, names)
+    network = trained._state.segmenter.network
+    assert names["notes"]["overlaps"] == "order"
+    for ours, noted in (("order", "order"), ("score", "vote")):
+        monkeypatch.setattr(
+            network, "settings", network.settings.model_copy(update={"overlaps": ours})
+        )
+        names["notes"]["overlaps"] = noted
+        exec(panoptic, names)
+        found = np.append(names["classes"], 0)[names["ids"]]
+        assert len(np.unique(names["ids"])) == len(trained.predict(image).panoptic.segments) + 1 > 1
+        assert np.mean(found == trained.predict(image).mask) > 0.99
 
 
 def test_written_predictions_score_as_the_model_does(trained, tmp_path):

@@ -15,6 +15,7 @@ QUERIES = {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK}
 METHODS = {
     "graft": {"network": TINY_DINO},
     "saf+mib": TINY,
+    "saf-plus": TINY,
     "replay": TINY,
     "simcis": QUERIES,
     "pseudo": QUERIES | {"network": TINY_QUERY_NETWORK | {"form": "learned"}},

@@ -131,10 +131,8 @@ class Lesson:
         config, images = self.config, [entry.digest for entry in self.census]
         settings = [config.model, config.network.model_dump(), config.method_name, config.as_json()]
         inputs = [previous and previous.digest(), images, self.classes, self.data.has_background]
-        number, folder = (
-            len(previous.steps) + 1 if previous else 1,
-            beside(self.workspace.out, "logs"),
-        )
+        number = len(previous.steps) + 1 if previous else 1
+        folder = beside(self.workspace.out, "logs")
         logs = folder / f"step-{number}.csv" if folder and name == "step" else None
         return Checkpoint(self.workspace, name, digest([inputs, settings]), logs)
 

@@ -70,10 +70,8 @@ def _truth(
     sample: Sample, classes: Sequence[str], old: NDArray[Any] | None, has_background: bool
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The labels, and the same with the old prediction where that is a class they do not cover."""
-    labels, (nothing,) = (
-        sample.labels,
-        _positions([BACKGROUND], classes) if has_background else [UNKNOWN],
-    )
+    labels = sample.labels
+    nothing = _positions([BACKGROUND], classes)[0] if has_background else UNKNOWN
     values = _positions([segment.name for segment in labels.segments], classes)
     truth = labels.paint(values, unlabelled=nothing, ignore=UNKNOWN)
     if old is None:

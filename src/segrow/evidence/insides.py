@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from scipy.cluster.vq import kmeans2
 from torch.nn import functional
 
+from segrow.data.dataset import evenly_spaced
 from segrow.data.images import Pixels
 from segrow.data.sample import Sample
 from segrow.data.transforms import resize_ids, resize_image, resize_sample
@@ -35,11 +36,8 @@ def galleries(state: ModelState, samples: Sequence[Sample]) -> Iterator[Gallery]
             memory = kind(kind.settings_type())  # type: ignore[arg-type]
             memory.remember(state.memory[name])
             yield from _stored(memory, segmenter, samples)
-    if (
-        isinstance(segmenter.network, Mask2Former)
-        and segmenter.network.settings.selects
-        and samples
-    ):
+    network = segmenter.network
+    if samples and isinstance(network, Mask2Former) and network.settings.selects:
         pictures = [one for sample in samples for one in _selection(segmenter, sample.image)]
         words = (
             "Queries start from the marked cells, which are coloured by class and large if sure. "
@@ -52,22 +50,17 @@ def _stored(
     memory: ImageMemory, segmenter: Segmenter, samples: Sequence[Sample]
 ) -> Iterator[Gallery]:
     stored = memory.stored
-    shown = stored[:: max(1, len(stored) // MOST_STORED)][:MOST_STORED]
-    pictures = [
-        (", ".join(part.labels.areas()), _small(part.image))
-        for part in (one.unpack() for one in shown)
-    ]
+    shown = [stored[index] for index in evenly_spaced(len(stored), MOST_STORED)]
+    parts = (one.unpack() for one in shown)
+    pictures = [(", ".join(part.labels.areas()), _small(part.image)) for part in parts]
     yield Gallery("The replay memory", f"{len(shown)} of its {len(stored)} images.", pictures)
     if isinstance(memory, Saf) and shown and samples:
         own = [resize_sample(s, segmenter.network.working_size(s.image)) for s in samples]
         known = [replace(s, labels=s.labels.relabel({})) for s in own]
-        mixed = [
-            (
-                sample.id,
-                _small(mix(sample, cutout, centroid(sample.labels, memory.contents.anchor)).image),
-            )
-            for sample, cutout in zip(pseudo_labelled(known, segmenter), shown, strict=False)
-        ]
+        mixed = []
+        for sample, cutout in zip(pseudo_labelled(known, segmenter), shown, strict=False):
+            target = centroid(sample.labels, memory.contents.anchor)
+            mixed.append((sample.id, _small(mix(sample, cutout, target).image)))
         yield Gallery("Mixed samples", "Stored foreground, pasted as SAF pastes it.", mixed)
 
 
@@ -80,10 +73,8 @@ def _selection(segmenter: Segmenter, image: Pixels) -> Iterator[tuple[str, Image
     batch, padded = pad_to_cells(working.to(segmenter.device), size, network.stride)
     output, photo = segmenter.run(batch), resize_image(image, size)
     scores, rows = class_probabilities(output, 0).max(dim=1)
-    names = list(segmenter.rows)
-    colours = dict(
-        zip(segmenter.predicted_classes, class_colours(segmenter.predicted_classes), strict=True)
-    )
+    names, classes = list(segmenter.rows), segmenter.predicted_classes
+    colours = dict(zip(classes, class_colours(classes), strict=True))
 
     marked = Image.fromarray(photo)
     places = output.scene.anchors[output.selected[0], :2].cpu().numpy() * padded[::-1]
@@ -96,9 +87,8 @@ def _selection(segmenter: Segmenter, image: Pixels) -> Iterator[tuple[str, Image
         return resize_ids(values.reshape(output.scene.sizes[-1]), padded)[: size[0], : size[1]]
 
     with torch.no_grad(), segmenter.arithmetic():
-        finest = network.selecting_decoder.features_at(output.scene)[
-            0, -output.scene.values[-1].shape[1] :
-        ]
+        every = network.selecting_decoder.features_at(output.scene)[0]
+    finest = every[-output.scene.values[-1].shape[1] :]
     cells, queries = (
         functional.normalize(t.float(), dim=1).cpu().numpy() for t in (finest, output.queries[0])
     )

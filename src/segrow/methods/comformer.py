@@ -33,9 +33,8 @@ def query_divergence(student: Tensor, teacher: Tensor, adaptive: bool) -> Tensor
     """KL between logits (B, N, rows), query by query. New classes count as no-object."""
     log_p, log_q, old = student.log_softmax(dim=-1), teacher.log_softmax(dim=-1), teacher.shape[-1]
     nothing = torch.cat([log_p[..., :1], log_p[..., old:]], dim=-1).logsumexp(dim=-1, keepdim=True)
-    divergences = (log_q.exp() * (log_q - torch.cat([nothing, log_p[..., 1:old]], dim=-1))).sum(
-        dim=-1
-    )
+    folded = torch.cat([nothing, log_p[..., 1:old]], dim=-1)
+    divergences = (log_q.exp() * (log_q - folded)).sum(dim=-1)
     weights = (1 - log_q[..., 0].exp()) ** (2 * adaptive)
     return (weights * divergences).sum() / weights.sum().clamp(min=1e-9)
 

@@ -41,10 +41,8 @@ class Negatives(Component):
     def begin_step(self, step: Step) -> None:
         assert isinstance(step.student.network, Mask2Former)
         assert step.teacher
-        self._decoder, self._first_new = (
-            step.student.network.selecting_decoder,
-            len(step.teacher.rows),
-        )
+        self._decoder = step.student.network.selecting_decoder
+        self._first_new = len(step.teacher.rows)
         self.cells = [cells.to(step.student.device) for cells in self.cells]
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:

@@ -39,11 +39,8 @@ class SurePseudoLabels(Component):
 
 def guess(teacher: PixelOutput, batch: Batch) -> tuple[Tensor, Tensor]:
     """Each pixel's best row, and the entropy there on the scale of the released code."""
-    q, old, now = (
-        full_size(teacher, batch).softmax(dim=1),
-        teacher.logits.shape[1],
-        batch.labelled.shape[1],
-    )
+    q = full_size(teacher, batch).softmax(dim=1)
+    old, now = q.shape[1], batch.labelled.shape[1]
     doubts = torch.special.entr(q).sum(dim=1) / (old * math.log(old) * math.log(now))
     return q.masked_fill(batch.labelled[:, :old, None, None], -1).max(dim=1).indices, doubts
 

@@ -15,6 +15,7 @@ from segrow.methods.component import EXCLUSIVE, PER_PIXEL, Batch, Component, For
 from segrow.settings import Settings
 
 GRIDS = (1, 2, 4)
+PIXEL_WEIGHT, QUERY_WEIGHT = 0.01, 0.001
 
 
 class PodSettings(Settings):
@@ -42,20 +43,18 @@ class LocalPod(Component):
             yield
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
-        student, teacher, weight = forward.student, forward.teacher, self.settings.weight
         pairs = list(zip(*(_maps([*seen.values()]) for seen in self._seen), strict=True))
+        weight = self.settings.weight
+        if weight is None:
+            weight = PIXEL_WEIGHT if self._per_pixel else QUERY_WEIGHT
         if not self._per_pixel:  # CoMFormer's form, which does not square.
             mean = torch.stack([distance(*pair) for pair in pairs]).mean()
-            return {
-                "pod": (0.001 if weight is None else weight) * math.sqrt(self._new_share) * mean
-            }
-        old, logits = teacher.logits.shape[1], student.logits
+            return {"pod": weight * math.sqrt(self._new_share) * mean}
+        logits, old = forward.student.logits, forward.teacher.logits.shape[1]
         unlabelled = logits[:, :1] + logits[:, old:].sum(dim=1, keepdim=True)
-        pairs.append((torch.cat([unlabelled, logits[:, 1:old]], dim=1), teacher.logits))
+        pairs.append((torch.cat([unlabelled, logits[:, 1:old]], dim=1), forward.teacher.logits))
         *features, last = (distance(a.float().square(), b.float().square()) for a, b in pairs)
-        total = (0.01 if weight is None else weight) * sum(
-            features
-        ) + self.settings.logit_weight * last
+        total = weight * sum(features) + self.settings.logit_weight * last
         return {"pod": total / len(pairs) / math.sqrt(self._new_share)}
 
 

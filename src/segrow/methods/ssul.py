@@ -64,13 +64,10 @@ class SsulMemory(Replay):
         shown = [{segment.name for segment in image.segments} for image in old]
         shown += [set(sample.labels.areas()) for sample in step.samples]
         chosen = in_turns(shown, self.contents.budget, step.rng())
-        self.hold(
-            step,
-            [
-                old[i] if i < len(old) else self.pack_whole(step.samples[i - len(old)])
-                for i in chosen
-            ],
-        )
+        kept = [
+            old[i] if i < len(old) else self.pack_whole(step.samples[i - len(old)]) for i in chosen
+        ]
+        self.hold(step, kept)
 
 
 def in_turns(shown: Sequence[Collection[str]], count: int, rng: np.random.Generator) -> list[int]:

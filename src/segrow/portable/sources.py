@@ -155,12 +155,11 @@ def _their_preprocessing(folder: Path) -> dict[str, Any]:
         size, normalises = theirs.get("size"), theirs.get("do_normalize", True)
         if isinstance(size, dict):
             size = size.get("shortest_edge") or (size["height"], size["width"])
+        scale = theirs.get("rescale_factor", 1 / 255) if theirs.get("do_rescale", True) else 1
         return {
             "mean": theirs["image_mean"] if normalises else (0, 0, 0),
             "deviation": theirs["image_std"] if normalises else (1, 1, 1),
-            "white": 255 * theirs.get("rescale_factor", 1 / 255)
-            if theirs.get("do_rescale", True)
-            else 255,
+            "white": 255 * scale,
             "size": size,
         }
     except (AttributeError, KeyError, TypeError):

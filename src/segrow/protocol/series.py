@@ -46,7 +46,8 @@ def bench(
         raise SegrowError("Name at least one method.")
     if seeds < 1 or (orders is not None and orders < 1):
         raise SegrowError("--seeds and --orders must be at least 1.")
-    training = [resolve_configs(chosen, given, name)[0].training for name in names][0]  # noqa: RUF015
+    firsts = [resolve_configs(chosen, given, name)[0] for name in names]  # Checks every method.
+    training = firsts[0].training
     scenarios = {f"order-{k + 1}-": scenario.in_order(k) for k in range(orders or 0)}
     single = seeds == 1 and not scenarios
     ours = any(root.glob(f"{'' if single else '*seed-*/'}*/step-1/{MANIFEST}"))

@@ -23,10 +23,8 @@ def chart(
 ) -> Chart:
     """With `whole`, x is a count."""
     xs, ys = zip(*(point for points in series.values() for point in points), strict=True)
-    across, up = (
-        _ticks(min(xs) if whole else 0, max(xs), 1 if whole else 0),
-        _ticks(min(ys), max(ys), 1),
-    )
+    across = _ticks(min(xs), max(xs), 1) if whole else _ticks(0, max(xs), 0)
+    up = _ticks(min(ys), max(ys), 1)
 
     def x_of(value: float) -> float:
         return round(LEFT + (WIDTH - LEFT - RIM) * _share(value, across), 1)

@@ -82,9 +82,8 @@ def _compared_exclusively(
     points = torch.rand(len(ids), count, 2, generator=generator, device=ids.device)
     features = values_at(output.scene.mask_features, points)
     shares = (output.embeddings @ features).float().log_softmax(dim=2)
-    return shares[matching.layer, matching.image, matching.query], ids_at(ids, points)[
-        matching.image
-    ]
+    matched = shares[matching.layer, matching.image, matching.query]
+    return matched, ids_at(ids, points)[matching.image]
 
 
 def _sample(

@@ -76,14 +76,10 @@ class QueryDecoder(Decoder):
             if selects:
                 boxes.append(self._refine(boxes[-1], queries))
             embeddings.append(self._embed(normed[-1], shares, boxes))
-        logits, all_boxes = (
-            self._logits(first_logits, normed[1:]),
-            torch.stack(boxes) if boxes else None,
-        )
         return QueryOutput(
-            logits,
+            self._logits(first_logits, normed[1:]),
             torch.stack(embeddings),
-            all_boxes,
+            torch.stack(boxes) if boxes else None,
             given,
             selected,
             scene,

@@ -76,10 +76,8 @@ class PromptedDecoder(Decoder):
             embeddings.append(group.mask_head(normed[-1]))
         # Later groups are supervised before the first layer and after the last.
         kept = slice(None, None, 1 if group is self.groups[0] else len(self.layers))
-        states, heads = (
-            torch.stack(normed[kept]),
-            (self.no_object, *(g.class_head for g in self.groups)),
-        )
+        states = torch.stack(normed[kept])
+        heads = (self.no_object, *(one.class_head for one in self.groups))
         logits = torch.cat([head(states) for head in heads], dim=-1).float()
         return QueryOutput(
             logits, torch.stack(embeddings[kept]), None, start, None, scene, "prompted"
