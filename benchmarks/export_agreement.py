@@ -24,6 +24,6 @@ for path in sys.argv[2:]:
         model.export(file := Path(folder) / "model.onnx")
         session = open_session(file.read_bytes())
     segmenter = replace(model._state.segmenter, precision="fp32")
-    for size in ((480, 360), (1000, 750)):
+    for size in ((480, 360), (1280, 960)):
         shares = [agreement(session, segmenter, cv2.resize(photo, size)) for photo in photos]
         print(f"{path} at {size}: {fmean(shares):.3f}%, at worst {min(shares):.3f}%", flush=True)

@@ -15,6 +15,8 @@ from PIL import Image
 import segrow
 from segrow import SegrowError
 from segrow.data.streets import OBJECTS, street_scene
+from segrow.data.transforms import resize_image
+from segrow.portable import graphs
 from segrow.portable.export import agreement
 
 SMALL = {"network": TINY_DINO, "iterations": 60}
@@ -191,6 +193,19 @@ def assert_exports(model, tmp_path):
     assert len(np.unique(segmenter.segment(IMAGE))) > 1
     for image in (IMAGE, IMAGE[:20, :31].copy()):
         assert agreement(session, segmenter, image) > 99
+
+
+@pytest.mark.parametrize("size", [(420, 560), (37, 300), (50, 41), (1, 99)])
+def test_an_exported_model_resizes_as_segrow_does(size):
+    text = (
+        '{% import "steps.onnxtxt" as steps %} <ir_version: 10, opset_import: ["": 18]>'
+        "resize (uint8[i, j, 3] image, double[2] working) => (uint8[3, y, x] photo)"
+        "{ {{ steps.opening() }} {{ steps.resize_image() }} }"
+    )
+    graph = onnx.parser.parse_model(graphs.TEMPLATES.from_string(text).render())
+    session, image = onnxruntime.InferenceSession(graph.SerializeToString()), photo(67, 53)
+    (resized,) = session.run(None, {"image": image, "working": np.array(size, float)})
+    assert np.mean(resized.transpose(1, 2, 0) == resize_image(image, size)) > 0.999
 
 
 def test_deeplab_is_exported(model, tmp_path):

@@ -20,6 +20,7 @@ with needing("onnx"):
     from onnx import ModelProto, compose, helper, parser, version_converter
 
 OLDEST_OPSET = 18
+TEMPLATES = Environment(loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined)
 PARTS = "part"
 """In a template, `y = part.name (x)` stands for the graph of that name."""
 
@@ -71,10 +72,7 @@ def trace(
 def assemble(template: str, parts: dict[str, ModelProto], **values: Any) -> ModelProto:
     """The graph that a template describes in ONNX's text form, with `parts` written into it."""
     opset = max(OLDEST_OPSET, *map(_opset, parts.values()))
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined
-    )
-    text = templates.get_template(f"{template}.onnxtxt").render(values)
+    text = TEMPLATES.get_template(f"{template}.onnxtxt").render(values)
     whole = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]>\n{text}')
     for name, part in parts.items():
         current = part if _opset(part) == opset else version_converter.convert_version(part, opset)
