@@ -60,14 +60,13 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
     }
 
     scores = {name: model.evaluate(streets) for name, model in models.items()}
-    paragraphs, table = [STORY, _outcome(scores)], _table(scores)
     starts = {"finetune": "before", "saf": "before saf", "graft": "before"}
     subjects = [_subject(name, [start, name], models, scores) for name, start in starts.items()]
     shown = open_for_showing(streets, None, None, ())
-    write_page(folder / "report.html", subjects, shown, opening=paragraphs)
+    write_page(folder / "report.html", subjects, shown, title="Adding a class", opening=STORY)
     where = f"Before-and-after pictures: {folder / 'report.html'}"
     own = f"On your own data, in the form of {streets}:\n{COMMANDS}"
-    return "\n\n".join([STORY, as_text(table), paragraphs[1], where, own])
+    return "\n\n".join([STORY, as_text(_table(scores)), _outcome(scores), where, own])
 
 
 def _write_scenes(root: Path) -> None:

@@ -49,10 +49,13 @@ def write_page(
     subjects: Sequence[Subject],
     data: Dataset | None,
     results: Mapping[str, Any] | None = None,
-    opening: Sequence[str] = (),
+    *,
+    title: str = "",
+    opening: str = "",
 ) -> None:
     sections = [_section(subject, data) for subject in subjects]
-    write_file(file, render(sections, results, opening).encode(errors="backslashreplace"))
+    page = render(sections, results, title, opening)
+    write_file(file, page.encode(errors="backslashreplace"))
 
 
 def _section(subject: Subject, data: Dataset | None) -> Section:

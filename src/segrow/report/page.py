@@ -92,7 +92,7 @@ class Section:
 
 
 def render(
-    sections: Sequence[Section], results: Mapping[str, Any] | None, opening: Sequence[str]
+    sections: Sequence[Section], results: Mapping[str, Any] | None, title: str, opening: str
 ) -> str:
     templates = Environment(
         loader=PackageLoader("segrow.report", "."), autoescape=True, undefined=StrictUndefined
@@ -105,7 +105,7 @@ def render(
     }
     return templates.get_template("page.html").render(
         marker=MARKER,
-        title=results["recipe"] if results else ", ".join(section.name for section in sections),
+        title=title or (results["recipe"] if results else ", ".join(s.name for s in sections)),
         opening=opening,
         sections=sections,
         table=results and results_table(results),
