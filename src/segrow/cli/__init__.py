@@ -5,6 +5,7 @@ import logging
 import runpy
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, command in {
+COMMANDS: dict[str, Callable[..., None]] = {
     "demo": teaching.demo,
     "train": teaching.train,
     "learn": teaching.learn,
@@ -34,7 +35,8 @@ for name, command in {
     "report": using.report,
     "export": using.export,
     "list": using.list_names,
-}.items():
+}
+for name, command in COMMANDS.items():
     app.command(name)(command)
 
 
