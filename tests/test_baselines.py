@@ -22,6 +22,8 @@ from segrow.models.mask2former.inference import mask_logits
 from segrow.models.mask2former.prompted import manipulated
 from segrow.models.network import PixelOutput
 from segrow.models.segmenter import Segmenter
+from segrow.protocol.jobs import resolve_configs
+from segrow.recipes import find_recipe
 
 LN = math.log
 OLD, NEW = scenes(3, ["car", "cyclist"]), scenes(3, ["car", "cone"], seed=1)
@@ -107,6 +109,12 @@ def test_ssul_changes_only_unknown_among_its_old_weights():
         model.learn(NEW, classes="sky", method="mib")
     with pytest.raises(segrow.SegrowError, match="cannot improve car"):
         model.learn(NEW, classes="car")
+
+
+@pytest.mark.parametrize("method", ["ssul", "ssul-m"])
+def test_ssul_freezes_batch_norm_in_a_recipe_that_trains_it(method):
+    configs = resolve_configs(find_recipe("cityscapes-13-1"), {}, method)
+    assert [config.training.freeze_batch_norm for config in configs] == [False, True]
 
 
 def test_ssul_ms_classes_take_turns():

@@ -104,11 +104,12 @@ class StepConfig:
             "Step", __base__=TrainingSettings, network=(architecture.settings, ...), **fields
         )
 
-        def check(*layers: Mapping[str, Any], last: Mapping[str, Any] | None = None) -> Tree:
-            staged = (
-                for_stage(merge(one), first=first) for one in (architecture.defaults, *layers)
+        def check(*below: Mapping[str, Any], above: Mapping[str, Any] | None = None) -> Tree:
+            *under, over = (
+                for_stage(merge(layer), first=first)
+                for layer in (architecture.defaults, *below, above or {})
             )
-            return dict(validate(schema, merge(*staged, tree, last or {}), ("model", "method")))
+            return dict(validate(schema, merge(*under, tree, over), ("model", "method")))
 
         usual = check()["network"].family
         method_name = str(asked or BEST_METHODS[usual])
@@ -118,7 +119,7 @@ class StepConfig:
         family = check(defaults)["network"].family
         method = find_method(method_name, family)
         of_family, of_method = (architecture.tuning.get(key, {}) for key in (family, method_name))
-        values = check(of_family, defaults, of_method, last=method.settings)
+        values = check(of_family, defaults, of_method, above=method.settings)
         network = values["network"]
         used = {kind.name: values[kind.name] for kind in method.components}
         training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from segrow.errors import SegrowError, unknown
@@ -72,7 +72,9 @@ BEST_METHODS = {
 }
 """The default for each family of networks."""
 
-_SSUL = {"network.heads": "separate", "later.freeze_batch_norm": True}
+_SSUL = Method(
+    (Ssul,), binary_cross_entropy, {"later.freeze_batch_norm": True}, {"network.heads": "separate"}
+)
 _COMFORMER = {"network.form": "exclusive", "masks": {"threshold": 0, "least_share": 0.5}}
 
 PER_PIXEL_METHODS = {
@@ -87,8 +89,8 @@ PER_PIXEL_METHODS = {
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
     "saf-plus": Method((Saf, Collage, UnbiasedDistillation), new_or_not, {"saf.alpha": 0}),
     "plop": Method((SurePseudoLabels, LocalPod)),
-    "ssul": Method((Ssul,), binary_cross_entropy, defaults=_SSUL),
-    "ssul-m": Method((Ssul, SsulMemory), binary_cross_entropy, defaults=_SSUL),
+    "ssul": _SSUL,
+    "ssul-m": replace(_SSUL, components=(Ssul, SsulMemory)),
     "ewf": Method(
         (UnbiasedDistillation, OldRows, WeightFusion), unbiased_cross_entropy, {"old_rows.rate": 0}
     ),
