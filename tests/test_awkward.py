@@ -24,7 +24,7 @@ FAMILIES = {
     "graft": {"network": TINY_DINO},
     "saf+mib": TINY,
     "plop": TINY,
-    "simcis": QUERIES,
+    "simcis-plus": QUERIES,
     "comformer": QUERIES,
 }
 

@@ -24,7 +24,7 @@ from segrow.workspace import claimed
 MODELS = {
     "graft": {"network": TINY_DINO},
     "saf": TINY,
-    "simcis": {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK},
+    "simcis-plus": {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK},
 }
 STEPS = QUICK | {"iterations": 8, "old_rows": {"rate": 0.5}}
 

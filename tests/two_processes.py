@@ -17,7 +17,7 @@ METHODS = {
     "saf+mib": TINY,
     "saf-plus": TINY,
     "replay": TINY,
-    "simcis": QUERIES,
+    "simcis-plus": QUERIES,
     "pseudo": QUERIES | {"network": TINY_QUERY_NETWORK | {"form": "learned"}},
 }
 

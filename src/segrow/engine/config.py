@@ -112,7 +112,7 @@ class StepConfig:
             return dict(validate(schema, merge(*under, tree, over), ("model", "method")))
 
         usual = check()["network"].family
-        method_name = str(asked or BEST_METHODS[usual])
+        method_name = str(asked or architecture.best_methods.get(usual) or BEST_METHODS[usual])
         defaults = method_defaults(method_name, usual)
         if not defaults.get("network", {}).keys() <= architecture.settings.model_fields.keys():
             defaults = {}  # The method is for another kind of network, which is reported below.

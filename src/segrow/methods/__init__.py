@@ -24,9 +24,9 @@ from segrow.methods.component import (
 from segrow.methods.eclipse import PromptTuning
 from segrow.methods.ewf import WeightFusion
 from segrow.methods.graft import Graft
+from segrow.methods.imprint import Imprint
 from segrow.methods.mask_pseudo import MaskPseudoLabels
 from segrow.methods.mib import UnbiasedDistillation
-from segrow.methods.negatives import Negatives
 from segrow.methods.objectives import (
     Objective,
     cross_entropy,
@@ -115,7 +115,11 @@ QUERY_METHODS = {
     "vq": _for_queries(MaskPseudoLabels, VirtualQueries),
     "simcis": _for_queries(MaskPseudoLabels, ConsistentSelection, VirtualQueries),
     "simcis-plus": _for_queries(
-        MaskPseudoLabels, ConsistentSelection, VirtualQueries, Negatives, defaults={"vq.length": 40}
+        MaskPseudoLabels,
+        ConsistentSelection,
+        VirtualQueries,
+        Imprint,
+        defaults={"first.vq.length": 64},
     ),
     "mib": _for_queries(
         QueryDistillation,

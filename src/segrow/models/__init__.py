@@ -24,6 +24,8 @@ class Architecture:
     tasks: tuple[Task, ...] = ("semantic",)
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By family or by method, where the best settings differ from `defaults`."""
+    best_methods: Mapping[str, str] = field(default_factory=dict)
+    """By family, where another method than the family's usual one was measured to be best."""
 
     def build(self, settings: NetworkSettings, class_count: int, *, pretrained: bool) -> Network:
         make: Any = self.network
@@ -129,7 +131,11 @@ def _light_mask2former(backbone: str) -> Architecture:
     plastic = {"learning_rate": 3e-5, "classifier_rate": 100, "old_rows.rate": 0.01}
     for form in ("learned", "exclusive", "prompted"):
         tuning[f"{form}-query"] = {"class_weight": 2, "network.threshold": 0.5, "later": plastic}
-    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning)
+    tuning["eclipse"] = {"first.class_weight": 5, "network.threshold": 0.3}
+    tuning["simcis-plus"] = {"network.threshold": 0.15}
+    tuning["joint"] = {"network.threshold": 0.1}
+    best = {"selected-query": "simcis-plus"}
+    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning, best)
 
 
 # torchvision's weights, which the papers use, also adapt far sooner than timm's newer ones.

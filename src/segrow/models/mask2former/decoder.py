@@ -1,6 +1,5 @@
 """The masked-attention query decoder, with learned queries or with SimCIS's selected ones."""
 
-import math
 from collections.abc import Sequence
 from itertools import repeat
 
@@ -9,15 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segrow.models.mask2former.box_prior import box_prior
-from segrow.models.mask2former.layers import (
-    ClassRows,
-    mlp,
-    sine_encoding,
-)
+from segrow.models.mask2former.layers import PRIOR_LOGIT, ClassRows, mlp, sine_encoding
 from segrow.models.mask2former.scene import Decoder, QueryOutput, Scene
 from segrow.models.mask2former.settings import Mask2FormerSettings
 
-PRIOR_PROBABILITY = 0.01
 OFF_PEAK_PENALTY = 100
 SHARE_TEMPERATURE = 0.5
 
@@ -47,7 +41,7 @@ class QueryDecoder(Decoder):
                 self.prompts = ClassRows.zeros(width, class_count)
             if settings.box_prior:
                 self.prior_strength = nn.Linear(width, 1)
-            nn.init.constant_(self.classifier.bias, -math.log(1 / PRIOR_PROBABILITY - 1))
+            nn.init.constant_(self.classifier.bias, PRIOR_LOGIT)
         else:
             self.query_embedding = nn.Parameter(torch.randn(settings.queries, width))
             self.position_embedding = nn.Parameter(torch.randn(settings.queries, width))
@@ -97,9 +91,12 @@ class QueryDecoder(Decoder):
             parts = [p.gather(1, cells[..., None].expand(-1, -1, p.shape[-1])) for p in parts]
         return torch.cat([self.candidate(parts[0]), *parts[1:]], dim=-1)
 
-    def classify(self, queries: Tensor) -> Tensor:
+    def classifier_input(self, queries: Tensor) -> Tensor:
         own, source = queries.tensor_split([self.settings.width], dim=-1)
-        logits: Tensor = self.classifier(torch.cat([self.norm(own), source], dim=-1))
+        return torch.cat([self.norm(own), source], dim=-1)
+
+    def classify(self, queries: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.classifier_input(queries))
         return logits
 
     def classify_virtual(self, queries: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 SINE_BASE = 10_000
+PRIOR_LOGIT = -math.log(1 / 0.01 - 1)
+"""A sigmoid classifier starts by giving each class 1%."""
 
 
 def mlp(*widths: int) -> nn.Sequential:

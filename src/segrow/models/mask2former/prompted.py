@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from segrow.models.mask2former.layers import mlp
+from segrow.models.mask2former.layers import PRIOR_LOGIT, mlp
 from segrow.models.mask2former.scene import Decoder, QueryOutput, Scene
 from segrow.models.mask2former.settings import Mask2FormerSettings
 
@@ -28,14 +28,12 @@ class PromptedDecoder(Decoder):
         super().__init__(settings, level_count)
         widths = [settings.width] * 3
         queries, positions = (torch.randn(settings.queries, settings.width) for _ in range(2))
-        self.no_object = mlp(*widths, 1)
-        self.groups: list[Group] = nn.ModuleList(  # type: ignore[assignment]
-            [
-                Group(
-                    queries, positions, mlp(*widths, class_count), mlp(*widths, settings.mask_width)
-                )
-            ]
-        )
+        self.no_object, class_head = mlp(*widths, 1), mlp(*widths, class_count)
+        # From even odds, the first losses are so large that a short schedule never recovers.
+        nn.init.constant_(class_head[-1].get_parameter("bias"), PRIOR_LOGIT)
+        nn.init.constant_(self.no_object[-1].get_parameter("bias"), -PRIOR_LOGIT)
+        first = Group(queries, positions, class_head, mlp(*widths, settings.mask_width))
+        self.groups: list[Group] = nn.ModuleList([first])  # type: ignore[assignment]
 
     def forward(self, scene: Scene) -> QueryOutput:
         """Training runs the newest group alone. Prediction joins the last outputs of all."""
