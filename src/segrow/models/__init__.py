@@ -126,14 +126,19 @@ def _light_mask2former(backbone: str) -> Architecture:
         "first": {"learning_rate": 1e-3, "classifier_rate": 10, "batch_size": 8, "epochs": 20},
         "later": {"learning_rate": 2e-6, "classifier_rate": 5000, "batch_size": 4, "epochs": 8},
     }
-    # With nothing to show them the old classes, fast new rows would take over their lookalikes.
-    tuning: dict[str, Any] = {name: {"later.classifier_rate": 1500} for name in ("pseudo", "csl")}
-    plastic = {"learning_rate": 3e-5, "classifier_rate": 100, "old_rows.rate": 0.01}
-    for form in ("learned", "exclusive", "prompted"):
-        tuning[f"{form}-query"] = {"class_weight": 2, "network.threshold": 0.5, "later": plastic}
-    tuning["eclipse"] = {"first.class_weight": 5, "network.threshold": 0.3}
-    tuning["simcis-plus"] = {"network.threshold": 0.15}
-    tuning["joint"] = {"network.threshold": 0.1}
+    later = {"learning_rate": 3e-6, "classifier_rate": 3000, "old_rows.rate": 0.01}
+    unselected = {"class_weight": 2, "network.threshold": 0.3, "later": later}
+    tuning: dict[str, Mapping[str, Any]] = {
+        **{f"{form}-query": unselected for form in ("learned", "exclusive", "prompted")},
+        # With nothing to show them the old classes, fast new rows would take over their lookalikes.
+        "pseudo": {"later.classifier_rate": 1500},
+        "csl": {"later.classifier_rate": 1500},
+        "plop": {"later.classifier_rate": 1000},
+        "mib": {"distil.weight": 20},
+        "eclipse": {"first.class_weight": 5},
+        "simcis-plus": {"network.threshold": 0.15},
+        "joint": {"network.threshold": 0.1},
+    }
     best = {"selected-query": "simcis-plus"}
     return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning, best)
 
