@@ -6,7 +6,15 @@ from statistics import fmean
 import layouts
 import numpy as np
 import pytest
-from helpers import QUICK, QUICK_OPTIONS, TINY_NETWORK, contents, same_weights, save
+from helpers import (
+    QUICK,
+    QUICK_OPTIONS,
+    TINY_NETWORK,
+    TINY_QUERY_NETWORK,
+    contents,
+    same_weights,
+    save,
+)
 
 import segrow
 from segrow import SegrowError
@@ -81,6 +89,23 @@ def test_sharing_step_1_changes_no_result(recipe, streets, tmp_path):
     segrow.bench(recipe, streets, "finetune,saf", tmp_path / "shared")
     segrow.bench(recipe, streets, "saf", tmp_path / "alone")
     assert same_weights(*(segrow.load(tmp_path / r / "saf/step-3") for r in ("shared", "alone")))
+
+
+def test_step_1_is_shared_but_scored_again_when_only_prediction_differs(tmp_path, trained):
+    for split in ("train", "val"):
+        layouts.voc(tmp_path / "data", split, layouts.one_class_each(21))
+
+    def scores(methods, out, **network):
+        small = {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK | network} | QUICK
+        results = segrow.bench("voc-15-5", tmp_path / "data", methods, tmp_path / out, **small)
+        return [[row["classes"] for row in one["steps"]] for one in results["methods"].values()]
+
+    usual, eager = scores("pseudo,pseudo@network.background_score=0", "shared")
+    assert [number for _, number in trained] == [1, 2, 2]
+    assert eager[0] != usual[0]
+    assert [eager] == scores("pseudo", "alone", background_score=0)
+    with pytest.raises(SegrowError, match="step-1 was made with other"):
+        scores("pseudo", "shared", background_score=0)
 
 
 def test_changed_settings_or_data_are_never_mixed_with_old_steps(recipe, streets, tmp_path):

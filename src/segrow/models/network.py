@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from segrow.data.images import Pixels
 from segrow.data.transforms import working_size
 from segrow.models.pixel_head import best_of
-from segrow.settings import Settings
+from segrow.settings import Settings, Tree
 
 
 class NetworkSettings(Settings):
@@ -34,6 +34,11 @@ class NetworkSettings(Settings):
     def family(self) -> str:
         """Which methods fit the network."""
         return "per-pixel"
+
+    @property
+    def for_prediction(self) -> Tree:
+        """Those that training never reads."""
+        return {}
 
 
 class PixelOutput(NamedTuple):

@@ -32,7 +32,12 @@ class Job:
             record is not None
             and record.fingerprint == self.fingerprint
             and record.settings == self.config.as_json()
+            and self.predicts_like(self.folder)
         )
+
+    def predicts_like(self, folder: Path) -> bool:
+        """Whether the model in `folder` turns its outputs into predictions as this job's does."""
+        return self.config.network.for_prediction.items() <= read_manifest(folder).network.items()
 
 
 def last_record(folder: Path) -> StepRecord | None:
@@ -87,7 +92,8 @@ def plan_jobs(
         sized = [sized[0].with_training(iterations=iterations)]
 
     jobs: list[Job] = []
-    history: list[Any] = [data_digest, first.model, first.network.model_dump()]
+    network = first.network.model_dump(exclude=set(first.network.for_prediction))
+    history: list[Any] = [data_digest, first.model, network]
     for number, (planned, config) in enumerate(zip(plan, sized, strict=True), 1):
         settings = config.as_json()
         history += [planned.classes, planned.images]

@@ -172,11 +172,14 @@ def _run_job(
     device, data = job.config.training.device, training.subset(job.planned.images)
     if before is None and (shared := _same_first_step(job)):
         donor = load_state(shared, device)
+        donor.segmenter.network.settings = job.config.network
         state = run_step(None, data, job.planned.classes, job.config, trained=donor.segmenter)
-        seconds, scores = donor.steps[0].seconds, donor.steps[0].scores
-        return state.noting(fingerprint=job.fingerprint, seconds=seconds, scores=scores)
-    previous = load_state(before, device) if before else None
-    state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
+        state = state.noting(seconds=donor.steps[0].seconds)
+        if job.predicts_like(shared):
+            return state.noting(fingerprint=job.fingerprint, scores=donor.steps[0].scores)
+    else:
+        previous = load_state(before, device) if before else None
+        state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
     return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
 
 

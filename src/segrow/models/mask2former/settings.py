@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from segrow.models.network import NetworkSettings
+from segrow.settings import Tree
 
 NORM_GROUPS = 32
 Form = Literal["selected", "learned", "exclusive", "prompted"]
@@ -67,6 +68,10 @@ class Mask2FormerSettings(NetworkSettings):
     @property
     def family(self) -> str:
         return f"{self.form}-query"
+
+    @property
+    def for_prediction(self) -> Tree:
+        return self.model_dump(include={"threshold", "overlaps", "background_score"})
 
 
 class FrozenMask2FormerSettings(Mask2FormerSettings):
