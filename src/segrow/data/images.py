@@ -1,104 +1,130 @@
-"""Reading photos and masks."""
+"""Finding and reading photos and masks."""
 
 import io
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from segrow.errors import SegrowError, listed
+from segrow.data.decoding import File, opened, raster_of
+from segrow.data.decoding import check_size as check_size
+from segrow.data.rendering import Pixels as Pixels
+from segrow.data.rendering import Raster, Rendering
+from segrow.errors import SegrowError, counted, listed
 from segrow.files import PathLike, visible_entries
 
-Pixels = NDArray[np.uint8]
-"""(H, W, 3) RGB."""
 Source = PathLike | Image.Image | NDArray[Any] | io.BytesIO
 Colour = tuple[int, int, int]
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-MOST_PIXELS = 80_000_000
-LONGEST_SIDE = 16_383
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
-"""Whatever a file's suffix, it is never handed to Pillow's other readers, which run programs."""
-TURNED_ORIENTATIONS = (5, 6, 7, 8)
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+)
+TEXT_SUFFIXES = (".csv", ".json", ".md", ".txt", ".xml", ".yaml", ".yml")
+"""Labels and notes, which nobody takes for photos."""
+USUAL_RENDERING = Rendering()
 COLOUR_WEIGHTS = np.array([65536, 256, 1], np.int32)
-STORED_MODE = "stored mode"
 MOST_SPECKS = 0.01
 """As a share of a mask."""
 
 
-def find_images(
-    folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, _above: frozenset[Path] = frozenset()
-) -> Iterator[Path]:
-    """The image files in and below `folder`, in name order. Links are followed."""
+def find_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The visible files in and below `folder`, in name order. Links are followed."""
     if (here := folder.resolve()) in _above:
         return
     for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from find_images(entry, suffixes, _above | {here})
-        elif entry.suffix.lower() in suffixes:
-            yield entry
+        yield from find_files(entry, _above | {here}) if entry.is_dir() else [entry]
 
 
-def read_image(source: Source) -> Pixels:
-    """A photo as upright 8-bit RGB, from a file, a PIL image or an array."""
+def find_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Iterator[Path]:
+    """The image files among `find_files`."""
+    return (file for file in find_files(folder) if file.suffix.lower() in suffixes)
+
+
+def skipped_notes(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
+    """A note that counts and names what `find_images` passes over, if there is any but text."""
+    expected = (*suffixes, *TEXT_SUFFIXES)
+    skipped = [file for file in find_files(folder) if file.suffix.lower() not in expected]
+    names = listed([file.relative_to(folder).as_posix() for file in skipped])
+    note = f"Skipped {counted(len(skipped), 'file')} in {folder}, of no format that segrow reads"
+    return [f"{note}: {names}."] if skipped else []
+
+
+def read_image(
+    source: Source, rendering: Rendering = USUAL_RENDERING, page: int | None = None
+) -> Pixels:
+    """A photo as upright 8-bit RGB, from a file, a PIL image or an array.
+
+    Of a file with several pages, one must be named, counted from 0.
+    """
+    return rendering.render(read_raster(source, page))
+
+
+def read_raster(source: Source, page: int | None = None) -> Raster:
+    """The values that `read_image` renders."""
     if isinstance(source, np.ndarray):
-        shape_fits = source.ndim == 2 or (source.ndim == 3 and source.shape[2] in (3, 4))
-        if source.dtype != np.uint8 or not shape_fits or not source.size:
+        bands_first = source.ndim == 3 and source.shape[2] > max(4, min(source.shape[:2]))
+        fits = source.ndim in (2, 3) and source.size and not bands_first
+        if source.dtype.kind not in "iuf" or not fits:
             raise SegrowError(
-                f"An image array must be uint8 (H, W, 3), not {source.dtype} {source.shape}."
+                f"An image array holds numbers as (H, W, 3), not {source.dtype} {source.shape}."
             )
-        return _to_rgb(Image.fromarray(source))
+        values = np.atleast_3d(source).copy()
+        return Raster(values, "The image", values.dtype == np.uint8 and values.shape[2] == 4)
     if isinstance(source, Image.Image):
-        return _to_rgb(ImageOps.exif_transpose(source))
+        return raster_of(ImageOps.exif_transpose(source), "The image")
     if not isinstance(source, str | os.PathLike | io.BytesIO):
         raise SegrowError(f"An image is a path, a PIL image or an array, not {type(source)}.")
-    with _opened(source if isinstance(source, io.BytesIO) else Path(source)) as image:
-        return _to_rgb(image)
+    with opened(source if isinstance(source, io.BytesIO) else Path(source)) as file:
+        return next(file.rasters(_one_page(file.page_count, page, source)))
+
+
+def count_pages(file: File) -> int:
+    """How many frames a TIFF stack or an animation has. A plain photo has 1."""
+    with opened(file) as image:
+        return image.page_count
+
+
+def read_pages(file: File, rendering: Rendering = USUAL_RENDERING) -> Iterator[Pixels]:
+    """Each frame of a TIFF stack or an animation, as `read_image` gives it."""
+    with opened(file) as image:
+        yield from map(rendering.render, image.rasters())
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """The stored (width, height), from the file's header alone."""
-    with _opened(path, upright=False) as image:
-        return image.size
+    with opened(path) as image:
+        return image.stored_size
 
 
-def upright_size(file: Path | io.BytesIO) -> tuple[int, int]:
+def upright_size(file: File) -> tuple[int, int]:
     """The (height, width) that `read_image` gives."""
-    with _opened(file, upright=False) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED_ORIENTATIONS
-        return (image.width, image.height) if turned else (image.height, image.width)
-
-
-def check_size(size: tuple[int, int], name: object) -> None:
-    if size[0] * size[1] > MOST_PIXELS or max(size) > LONGEST_SIDE:
-        raise SegrowError(
-            f"{name} is too large: the limit is {MOST_PIXELS:,} pixels, {LONGEST_SIDE:,} a side."
-        )
-    if min(size) < 1:
-        raise SegrowError(f"{name} has no pixels.")
+    with opened(file) as image:
+        return image.upright_size
 
 
 def read_mask(
-    path: Path, colours: Mapping[Colour, int] | None = None, specks: int | None = None
+    path: Path,
+    colours: Mapping[Colour, int] | None = None,
+    specks: int | None = None,
+    page: int | None = None,
 ) -> NDArray[Any]:
     """A mask's values: colours looked up in `colours`, or else palette indices or grey levels.
 
     A few pixels of unknown colours get the value `specks`, if there is one.
     """
-    with _opened(path) as image:
-        if image.format in ("JPEG", "MPO"):
-            raise SegrowError(f"{path} is a JPEG, which blurs class values. Export masks as PNG.")
-        if image.mode == "F":
-            raise SegrowError(f"{path} holds fractions. A mask holds whole class values.")
-        values = _stored_values(image, path)
-        if colours and not image.mode.startswith("I"):
-            rgb = np.asarray(image.convert("RGB"))
+    with opened(path) as file:
+        if file.lossy_format:
+            raise SegrowError(
+                f"{path} is {file.lossy_format}, which blurs class values. Export masks as PNG."
+            )
+        index = _one_page(file.page_count, page, path)
+        values = _whole(file.mask(index), path)
+        if colours and (rgb := file.colours(index)) is not None:
             found, strays = _look_up(rgb, colours)
             if not strays.any():
                 return found
@@ -116,51 +142,33 @@ def read_mask(
 
 def read_object_mask(path: Path) -> NDArray[Any]:
     """A mask in which each object has its own index, grey level or colour."""
-    with _opened(path) as image:
-        values = np.asarray(image)
+    with opened(path) as file:
+        values = file.mask(_one_page(file.page_count, None, path))
     return values if values.ndim == 2 else read_image(path) @ COLOUR_WEIGHTS
 
 
-@contextmanager
-def _opened(file: Path | io.BytesIO, *, upright: bool = True) -> Iterator[Image.Image]:
-    name = file if isinstance(file, Path) else getattr(file, "name", "The image")
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            check_size(image.size, name)
-            # Loading the pixels forgets how deep they were.
-            if image.format == "PNG":
-                image.info[STORED_MODE] = image.tile[0].args
-            if upright:
-                ImageOps.exif_transpose(image, in_place=True)
-            yield image
-    except Image.DecompressionBombError:
-        check_size((MOST_PIXELS, MOST_PIXELS), name)
-    except UnidentifiedImageError:
-        raise SegrowError(f"{name} is not an image, or is damaged.") from None
-    except (OSError, SyntaxError, ValueError, IndexError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise SegrowError(f"{name} cannot be read: {cause}.") from None
+def _one_page(count: int, page: int | None, source: object) -> int:
+    name = source if isinstance(source, str | os.PathLike) else "The image"
+    if page is None and count > 1:
+        raise SegrowError(
+            f"{name} has {count} pages, where one picture is needed. Save each as its own file."
+        )
+    if page and page >= count:
+        raise SegrowError(f"{name} has {counted(count, 'page')}, and page {page + 1} is needed.")
+    return page or 0
 
 
-def _stored_values(image: Image.Image, path: Path) -> NDArray[Any]:
-    """Pillow stretches shallow grey over 0 to 255, and keeps only the high byte of deep colour."""
-    stored = image.info.get(STORED_MODE)
-    if stored in ("RGB;16B", "RGBA;16B", "LA;16B"):
-        return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))
-    if image.mode == "1":
-        return np.asarray(image.convert("L")) > 0
-    values = np.asarray(image)
-    return values // (85 if stored == "L;2" else 17) if stored in ("L;2", "L;4") else values
+def _whole(values: NDArray[Any], path: Path) -> NDArray[Any]:
+    """Scientific tools often store class values as floats."""
+    if values.dtype.kind != "f":
+        return values
+    if not (np.isfinite(values) & (values == values.round())).all():
+        raise SegrowError(f"{path} holds fractions. A mask holds whole class values.")
+    return values.astype(np.int32)
 
 
 def _is_grey(pixels: Pixels) -> bool:
     return bool((pixels[..., 1:3] == pixels[..., :1]).all())
-
-
-def _to_rgb(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _look_up(rgb: Pixels, colours: Mapping[Colour, int]) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from segrow.data.dataset import Dataset
+from segrow.data.photo_sets import measured, rendered
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
 from segrow.engine.allocator import return_freed_memory
@@ -51,7 +52,10 @@ def run_step(
         if teacher
         else trained or _untrained(data, classes, things, config)
     )
-    own = _working_samples(data.only(classes), student.network)
+    network = student.network
+    photos = measured(network.settings.photos, data)
+    network.settings = network.settings.model_copy(update={"photos": photos})
+    own = _working_samples(rendered(data.only(classes), photos), network)
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
     source = PatchBatches if config.network.family == PATCH else Batches
     batches = source(step, own, (), settings)

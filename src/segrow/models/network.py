@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from segrow.data.images import Pixels
+from segrow.data.images import USUAL_RENDERING, Pixels
+from segrow.data.rendering import Rendering
 from segrow.data.transforms import working_size
 from segrow.models.pixel_head import best_of
 from segrow.settings import Settings, Tree
@@ -24,11 +25,21 @@ class NetworkSettings(Settings):
     """A timm model name."""
     weights: str | None = None
     """A local file with the backbone's weights, to use instead of the hub's."""
+    revision: str | None = Field(None, pattern=r"^\w[\w.-]*$")
+    """The commit of the backbone's repository on the hub. Training records the one that it used."""
     pretrained: bool = True
     short_side: int | None = Field(512, ge=32)
     """Larger images are shrunk to this short side for training and prediction."""
     enlarge: bool = False
     """Also bring smaller images up to `short_side`."""
+    photos: Rendering = USUAL_RENDERING
+    """How deep photos, and those with other bands than red, green and blue, are read."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> Tree:
+        """Runs and checkpoints hold digests of the dump, which unused keys must not change."""
+        unused = {"revision": not self.revision, "photos": self.photos == USUAL_RENDERING}
+        return {key: value for key, value in dump(self).items() if not unused.get(key)}
 
     @property
     def family(self) -> str:
