@@ -39,6 +39,12 @@ def test_backbone_weights_come_from_a_local_file(streets, tmp_path):
     assert str(tmp_path) not in (tmp_path / "model" / "manifest.json").read_text()
 
 
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "deeplab" in name])
+def test_deeplab_stores_no_pixels_unless_asked(name, streets):
+    model = segrow.train(streets, model=name, network=TINY_NETWORK, **QUICK)
+    assert (model.steps[0].method, model.holds_pixels) == ("mib", False)
+
+
 def test_a_compiled_network_trains_to_the_same_weights(streets, monkeypatch):
     graphs, compile = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731

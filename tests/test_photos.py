@@ -125,6 +125,11 @@ def test_pages_are_frames_and_none_is_dropped_unsaid(name, tmp_path):
     assert np.array_equal(read_mask(file, page=1), pages[1])
 
 
+def test_a_grey_gif_mask_gives_its_levels_though_its_palette_was_renumbered(tmp_path):
+    save(tmp_path / "a.gif", mask := np.eye(4, dtype=np.uint8) * 2)
+    assert np.array_equal(read_mask(tmp_path / "a.gif"), mask)
+
+
 def test_thumbnails_and_previews_are_no_pages(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(PICTURE[:7, :9], subfiletype=1)

@@ -72,6 +72,10 @@ class PillowFile:
         page = self._page(index)
         if page.mode == "1":
             return np.asarray(page.convert("L")) > 0
+        if self._image.format == "GIF":  # Its writers renumber the palette, so grey levels decide.
+            rgb = np.asarray(page.convert("RGB"))
+            if (rgb == rgb[..., :1]).all():
+                return rgb[..., 0]
         values = np.asarray(page)
         return values // SHALLOW_GREY[self._stored] if self._stored in SHALLOW_GREY else values
 

@@ -10,7 +10,7 @@ from segrow.data.dataset import Dataset
 from segrow.data.photo_sets import measured, rendered
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
-from segrow.engine.allocator import return_freed_memory
+from segrow.engine.allocator import keeping_freed_memory
 from segrow.engine.batches import Batches
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
@@ -20,6 +20,7 @@ from segrow.engine.loop import fit
 from segrow.engine.patch_batches import PatchBatches
 from segrow.engine.state import ModelState, StepRecord
 from segrow.methods.component import PATCH, Step
+from segrow.models.backbones import used_revision
 from segrow.models.network import Network, seeded
 from segrow.models.segmenter import Segmenter
 from segrow.progress import log
@@ -27,6 +28,7 @@ from segrow.progress import log
 SAMPLE_CACHE_BYTES = 2**30
 
 
+@keeping_freed_memory()
 @cached_features()
 def run_step(
     previous: ModelState | None,
@@ -54,7 +56,8 @@ def run_step(
     )
     network = student.network
     photos = measured(network.settings.photos, data)
-    network.settings = network.settings.model_copy(update={"photos": photos})
+    revision = network.settings.revision if teacher else used_revision(network.settings)
+    network.settings = network.settings.model_copy(update={"photos": photos, "revision": revision})
     own = _working_samples(rendered(data.only(classes), photos), network)
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
     source = PatchBatches if config.network.family == PATCH else Batches
@@ -85,7 +88,6 @@ def run_step(
         component.end_step(step, samples)
         if kept := component.memory():
             memory[component.name] = kept
-    return_freed_memory()
 
     record = StepRecord(
         method=config.method_name,

@@ -63,14 +63,14 @@ class Method:
 JOINT = "joint"
 BEST_METHODS = {
     PATCH: "graft",
-    PER_PIXEL: "saf-plus",
+    PER_PIXEL: "mib",
     SELECTED: "simcis",
     LEARNED: "pseudo",
     SEPARATE: "ssul",
     EXCLUSIVE: "comformer",
     PROMPTED: "eclipse",
 }
-"""The default for each family of networks."""
+"""The default for each family of networks. None of them stores pixels of training images."""
 
 _SSUL = Method(
     (Ssul,), binary_cross_entropy, {"later.freeze_batch_norm": True}, {"network.heads": "separate"}
@@ -159,6 +159,13 @@ def add_method(name: str, *components: type[Component], objective: Objective | N
 
 def methods_for(family: str) -> dict[str, Method]:
     return QUERY_METHODS if family in QUERIES else PER_PIXEL_METHODS
+
+
+def continued_method(last: str, family: str) -> str | None:
+    """The method of a model's `last` step, if it keeps a memory, which the default may not read."""
+    parts = [methods_for(family).get(part) for part in last.split("+")]
+    kinds = (kind for part in parts if part for kind in part.components)
+    return last if all(parts) and any(kind.keeps_memory for kind in kinds) else None
 
 
 def method_defaults(name: str, family: str) -> Tree:

@@ -1,14 +1,31 @@
 """ImageNet backbones from timm."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import timm
 import torch
+from huggingface_hub import constants, try_to_load_from_cache
 from torch import Tensor, nn
 
 from segrow.errors import SegrowError, first_line
 from segrow.files import existing
 from segrow.models.network import NetworkSettings
+
+HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+class WeightSource(NamedTuple):
+    """Where a backbone's weights come from: a local `file`, or else the hub at a `revision`."""
+
+    name: str
+    pretrained: bool
+    file: str | None
+    revision: str | None
+
+    @classmethod
+    def of(cls, settings: NetworkSettings) -> "WeightSource":
+        return cls(settings.backbone, settings.pretrained, settings.weights, settings.revision)
 
 
 class Backbone(nn.Module):
@@ -27,9 +44,8 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         options |= {"features_only": True, "out_indices": stages}
-        stack = create_timm_model(
-            settings.backbone, settings.weights, pretrained=pretrained, **options
-        )
+        source = WeightSource.of(settings)._replace(pretrained=pretrained)
+        stack = create_timm_model(source, **options)
         self.stages: nn.Module = stack
         self.channels: list[int] = stack.feature_info.channels()
         for name, key in (("mean", "mean"), ("deviation", "std")):
@@ -42,13 +58,15 @@ class Backbone(nn.Module):
         return features
 
 
-def create_timm_model(name: str, weights: str | None, *, pretrained: bool, **options: Any) -> Any:
-    """Pretrained weights come from the file `weights`, or else from the hub."""
+def create_timm_model(source: WeightSource, **options: Any) -> Any:
+    name, pretrained, weights, revision = source
     # timm reads "hf-hub:" and "local-dir:" names as places, which a model folder must not name.
     if ":" in name or not timm.is_model(name):
         raise SegrowError(f"timm has no model named '{name}'.")
     if pretrained and weights:
         options["pretrained_cfg_overlay"] = {"file": str(existing(weights))}
+    elif pretrained and revision and (repository := _repository(name)):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
     try:
         return timm.create_model(name, pretrained, **options)
     except TypeError:  # A ResNet takes none of a ViT's options, and the other way round.
@@ -58,3 +76,28 @@ def create_timm_model(name: str, weights: str | None, *, pretrained: bool, **opt
             f"Cannot load the backbone {weights or name}: {first_line(error)}\n"
             "Without the model hub, name a local file with --set network.weights=FILE."
         ) from None
+
+
+def used_revision(settings: NetworkSettings) -> str | None:
+    """The hub's commit that a backbone, just built from `settings`, took its weights from."""
+    repository = _repository(settings.backbone)
+    if settings.weights or not settings.pretrained or not repository:
+        return None
+    files = (try_to_load_from_cache(repository, f, revision=settings.revision) for f in HUB_FILES)
+    return next((Path(f).parent.name for f in files if isinstance(f, str)), settings.revision)
+
+
+def cached_revisions(name: str) -> list[str]:
+    """The commits of a backbone whose weights were downloaded to this machine."""
+    repository = _repository(name).replace("/", "--")
+    snapshots = Path(constants.HF_HUB_CACHE) / f"models--{repository}" / "snapshots"
+    return sorted({file.parent.name for f in HUB_FILES for file in snapshots.glob(f"*/{f}")})
+
+
+def _repository(name: str) -> str:
+    """Its name on the hub, if it has one."""
+    try:
+        found = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:  # An unknown tag, which building the model reports.
+        return ""
+    return (found and found.hf_hub_id) or ""

@@ -2,10 +2,12 @@
 
 import copy
 import hashlib
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +15,9 @@ from timm.layers.attention import Attention
 from torch import Tensor, nn
 
 from segrow.errors import SegrowError
+from segrow.files import cache_folder, existing, write_whole
 from segrow.models.attend import unfuse
-from segrow.models.backbones import create_timm_model
+from segrow.models.backbones import WeightSource, create_timm_model
 from segrow.models.network import NetworkSettings, seeded
 
 Recall = Callable[[str, Callable[[], Tensor]], Tensor]
@@ -44,8 +47,10 @@ class FrozenBackbone(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         # Not a submodule: all copies share it, and it stays out of the saved weights.
-        self._source = (settings.backbone, settings.weights, settings.pretrained)
-        vit, self._digest = _load(*self._source)
+        self._source = WeightSource.of(settings)
+        vit, self._digest = _load(self._source)
+        if settings.weights and settings.pretrained:
+            _note_place(self._digest, Path(settings.weights))
         self.channels: list[int] = [vit.embed_dim * len(READ_DEPTHS)]
         self.patch: int = vit.patch_embed.patch_size[0]
         self._name = settings.weights or settings.backbone
@@ -90,12 +95,37 @@ class FrozenBackbone(nn.Module):
             )
 
 
+def checksum_of(source: WeightSource) -> bytes:
+    """The digest of a ViT's weights, which is the same for every file that holds them."""
+    if source.file:
+        existing(source.file)  # It may have gone since it was loaded.
+    return _load(source)[1]
+
+
+def last_place(checksum: bytes) -> list[Path]:
+    """The local file in which this machine last saw these weights, if there was one."""
+    with suppress(OSError):
+        return [Path(os.fsdecode(_place_note(checksum).read_bytes()))]
+    return []
+
+
+def _note_place(checksum: bytes, file: Path) -> None:
+    note = _place_note(checksum)
+    with suppress(OSError, SegrowError):  # Then the user may have to name the file again.
+        note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(note, os.fsencode(file.expanduser().absolute()))
+
+
+def _place_note(checksum: bytes) -> Path:
+    return cache_folder() / "segrow-backbones" / checksum.hex()
+
+
 @lru_cache(maxsize=2)
-def _load(name: str, weights: str | None, pretrained: bool) -> tuple[Any, bytes]:
+def _load(source: WeightSource) -> tuple[Any, bytes]:
     """The ViT, and a digest of its weights."""
     with seeded(0):  # Untrained backbones must be repeatable too.
         options = {"num_classes": 0, "dynamic_img_size": True}
-        vit = create_timm_model(name, weights, pretrained=pretrained, **options)
+        vit = create_timm_model(source, **options)
     digest = hashlib.sha256()
     for parameter in vit.parameters():
         digest.update(parameter.detach().contiguous().numpy().data)
@@ -103,8 +133,8 @@ def _load(name: str, weights: str | None, pretrained: bool) -> tuple[Any, bytes]
 
 
 @lru_cache(maxsize=2)
-def _prepared(source: tuple[str, str | None, bool], device: torch.device, *, bf16: bool) -> Any:
-    vit = copy.deepcopy(_load(*source)[0]).to(device)
+def _prepared(source: WeightSource, device: torch.device, *, bf16: bool) -> Any:
+    vit = copy.deepcopy(_load(source)[0]).to(device)
     for module in vit.modules():
         if bf16 and isinstance(module, nn.Linear):
             module.bfloat16()
