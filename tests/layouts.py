@@ -14,32 +14,37 @@ ADE20K_THINGS = [
 ]  # fmt: skip
 
 
+def own_photo(mask, split, index):
+    """No two splits share a photo."""
+    return photo(*mask.shape, index + 1000 * (split != "train"))
+
+
 def cityscapes(root, split, masks):
     table = np.full(256, 4, np.uint8)
     table[:19] = CITYSCAPES_LABEL_IDS
     for index, mask in enumerate(masks):
         city = ("aachen", "bonn")[2 * index >= len(masks)]
         stem = f"{split}/{city}/{city}_{index:06}_000019"
-        save(root / f"leftImg8bit/{stem}_leftImg8bit.png", photo(*mask.shape, index))
+        save(root / f"leftImg8bit/{stem}_leftImg8bit.png", own_photo(mask, split, index))
         save(root / f"gtFine/{stem}_gtFine_labelIds.png", table[mask])
         save(root / f"gtFine/{stem}_gtFine_color.png", photo(*mask.shape))
 
 
 def bdd100k(root, split, masks):
     for index, mask in enumerate(masks):
-        save(root / f"images/10k/{split}/{index:08}-0.jpg", photo(*mask.shape, index))
+        save(root / f"images/10k/{split}/{index:08}-0.jpg", own_photo(mask, split, index))
         save(root / f"labels/sem_seg/masks/{split}/{index:08}-0.png", mask)
 
 
 def old_bdd100k(root, split, masks):
     for index, mask in enumerate(masks):
-        save(root / f"seg/images/{split}/{index:08}-0.jpg", photo(*mask.shape, index))
+        save(root / f"seg/images/{split}/{index:08}-0.jpg", own_photo(mask, split, index))
         save(root / f"seg/labels/{split}/{index:08}-0_train_id.png", mask)
 
 
 def camvid(root, split, masks):
     for index, mask in enumerate(masks):
-        save(root / f"{split}/{index:04}.png", photo(*mask.shape, index))
+        save(root / f"{split}/{index:04}.png", own_photo(mask, split, index))
         save(root / f"{split}annot/{index:04}.png", np.minimum(mask, 11))
 
 
@@ -49,7 +54,7 @@ def voc(root, split, masks):
     for index, (stem, mask) in enumerate(zip(stems, masks, strict=True)):
         indexed = Image.fromarray(mask)
         indexed.putpalette(photo(256, 1).tobytes())
-        save(root / f"JPEGImages/{stem}.jpg", photo(*mask.shape, index))
+        save(root / f"JPEGImages/{stem}.jpg", own_photo(mask, split, index))
         save(root / f"SegmentationClass/{stem}.png", indexed)
         save(root / f"SegmentationObject/{stem}.png", indexed)
     (root / "ImageSets/Segmentation").mkdir(parents=True, exist_ok=True)
@@ -71,7 +76,7 @@ def ade20k(root, split, masks):
     red[ADE20K_THINGS] = np.arange(1, 101)
     for index, mask in enumerate(masks):
         stem, values = f"{folder}/ADE_{split}_{index + 1:08}", mask + np.uint8(1)
-        save(root / f"images/{stem}.jpg", photo(*mask.shape, index))
+        save(root / f"images/{stem}.jpg", own_photo(mask, split, index))
         save(root / f"annotations/{stem}.png", values)
         save(root / f"annotations_instance/{stem}.png", np.dstack([red[values]] * 2 + [0 * mask]))
     rows = [f"{i}\t0.01\t10\t1\tclass {i}, synonym" for i in range(1, 151)]

@@ -17,7 +17,7 @@ from helpers import (
 from PIL import ExifTags, Image
 
 import segrow
-from segrow.data.class_lists import read_colours
+from segrow.data.class_lists import ClassList
 
 QUERIES = {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK}
 FAMILIES = {
@@ -73,7 +73,8 @@ def test_predictions_come_out_upright(model, tmp_path):
 
 def test_a_colour_table_may_have_a_title_and_floats(tmp_path):
     (tmp_path / "colours.csv").write_text("My classes,,,\nof May\nname,b,g,r\nroad,1.0,2.0,3.0\n")
-    assert read_colours(tmp_path / "colours.csv") == [("road", (3, 2, 1))]
+    table = ClassList.read(tmp_path / "colours.csv")
+    assert (table.names, table.colours) == ({0: "road"}, {(3, 2, 1): 0})
     (tmp_path / "colours.csv").write_text("name,r,g,b\nsky\nroad,1,2,3\n")
     with pytest.raises(segrow.SegrowError, match=r"line 2 .*: sky"):
-        read_colours(tmp_path / "colours.csv")
+        ClassList.read(tmp_path / "colours.csv")

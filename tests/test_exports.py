@@ -16,7 +16,7 @@ import segrow
 from segrow import SegrowError
 from segrow.data import rle
 from segrow.data.census import take_census
-from segrow.data.class_lists import read_colours, read_values
+from segrow.data.class_lists import ClassList
 from segrow.data.readers import open_split, recognise
 from segrow.data.sample import IGNORE
 
@@ -161,7 +161,7 @@ def test_every_labelme_shape_is_drawn(tmp_path):
         "linestrip": ([[10, 90], [30, 90], [50, 90]], 410),
         "point": ([[70, 70]], np.pi * 5.5**2),
         "points": ([[90, 70], [90, 90]], 2 * np.pi * 5.5**2),
-        "mask": ([[117.6, 0], [123, 5]], 2),
+        "mask": ([[117.6, 0], [123, 5]], 3),
     }
     eye = exports.png_text(np.eye(6, dtype=np.uint8))
     shapes = [
@@ -245,11 +245,24 @@ def test_a_crowd_among_polygons_is_one_unless_cvat_wrote_it(extra, is_crowd, tmp
         "Dark Sky: #010203\nroute 66: #FF0010",
         "#010203 Dark Sky\n#ff0010 route 66",
         "# label:color_rgb:parts:actions\nDark Sky:1,2,3::\n\nroute 66:255,0,16:head,foot:",
+        'name,r,g,b,notes\nDark Sky,1,2,3,ok\nroute 66,255,0,16,"2 of 3; see\nabove"',
+        "Notes;Blue;Green;Red;Class\nok;3;2;1;Dark Sky\n;16;0;255;route 66",
+        "Dark Sky,1,2,3,ok\nroute 66,255,0,16,check again",
+        "Dark Sky 1 2 3 # ok\nroute 66 255 0 16",
+        "1 2 3\tDark Sky\tok\n255 0 16\troute 66\tok",
+        "Dark Sky,ok,1,2,3\nroute 66,,255,0,16",
+        "Dark Sky,1,2,3,255\nroute 66,255,0,16,255",
+        "Dark Sky,0,1,2,3\nroute 66,1,255,0,16",
+        "0 Dark Sky 1 2 3\n1 route 66 255 0 16",
+        "class,hex,pixels\nDark Sky,010203,120\nroute 66,FF0010,7",
+        "Dark Sky;rgb(1,2,3)\nroute 66;rgb(255,0,16)",
     ],
 )
 def test_colour_tables_as_people_write_them(text, tmp_path):
     write(tmp_path / "t.csv", text)
-    assert read_colours(tmp_path / "t.csv") == [("Dark Sky", (1, 2, 3)), ("route 66", (255, 0, 16))]
+    table = ClassList.read(tmp_path / "t.csv")
+    assert table.names == {0: "Dark Sky", 1: "route 66"}
+    assert table.colours == {(1, 2, 3): 0, (255, 0, 16): 1}
 
 
 @pytest.mark.parametrize(
@@ -257,7 +270,7 @@ def test_colour_tables_as_people_write_them(text, tmp_path):
 )
 def test_value_tables_as_spreadsheets_save_them(text, tmp_path):
     write(tmp_path / "t.csv", text)
-    assert read_values(tmp_path / "t.csv") == {3: "a, b"}
+    assert ClassList.read(tmp_path / "t.csv").names == {3: "a, b"}
 
 
 def test_with_a_colour_table_colours_decide_and_numbers_are_positions(tmp_path):
@@ -291,7 +304,6 @@ def without_outlines(text):
 @pytest.mark.parametrize(
     ("export", "pattern", "change", "cause"),
     [
-        (exports.yolo, "*.0.txt", lambda _: "0 .5 .5 .2 .2", "line 1 is a box"),
         (exports.yolo, "*.0.txt", lambda _: "\n5 0 0 1 0 1 1", "line 2 has the class 5"),
         (exports.yolo, "*.0.txt", lambda _: "0 0 0 30 0 30 30", "in pixels"),
         (exports.yolo, "*.0.txt", lambda text: text.replace(".", ","), "decimal points"),
@@ -348,7 +360,7 @@ def test_inspect_counts_and_pictures_what_it_understood(cli, tmp_path):
 
 def test_inspect_and_training_name_every_problem_of_every_split(cli, tmp_path):
     data = tmp_path / "data"
-    exports.plain(data, SCENES)
+    exports.plain(data, [exports.Scene(s.stem, s.image[::-1], s.shapes) for s in SCENES])
     (data / "train").rename(data / "val")
     exports.plain(data, SCENES)
     broken = [data / "train/images/é shot.0.png", data / "val/masks/é shot.2.png"]

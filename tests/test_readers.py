@@ -221,7 +221,9 @@ def test_all_problems_are_named_at_once(root):
         (b"a\n\nb", "line 2 is blank"),
         (b"", "is empty"),
         ("é\nb".encode("cp1252"), "not UTF-8"),
-        (b"0 background\n1 a\n2 b", "numbered"),
+        (b"background\n1 a\n2 b", "numbered"),
+        (b"name\na\nb", "a header or a class"),
+        (b"1 2 3\ta\tgood\n4 5 6\tb\tbad", "several columns of text"),
         (b"background,a,b", "one line"),
     ],
 )

@@ -1,14 +1,16 @@
 """`inspect`: what segrow understands of a data set or a model, and all that is wrong with it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from segrow.data.census import survey
+from segrow.data.copies import shared_note, shared_with
 from segrow.data.dataset import Dataset
 from segrow.data.entries import Entry
 from segrow.data.readers import recognise
+from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.errors import SegrowError
 from segrow.files import PathLike, cache_folder, check_file, existing, path_key
 from segrow.report.contact_sheet import contact_sheet, telling_images
@@ -28,23 +30,30 @@ def inspect(
         return _describe_model(root)
     sheet_file = _sheet_file(root, out, overwrite)
     name, openers = recognise(root)
-    problems: list[str] = []
+    problems: dict[str, list[str]] = {split: [] for split in openers}
     notes: list[str] = []
-    splits, pictured = {}, {}
+    opened, splits, pictured = {}, {}, {}
     for split, opener in openers.items():
-        data, entries = _survey(opener, problems)
+        data, entries = _survey(opener, problems[split])
         if data is not None:
-            notes += data.notes
+            opened[split] = data
+            notes += [*data.notes, *[f"{data.name} holds no labelled images."] * (not len(data))]
             splits[split] = _count(data, list(entries.values()))
             pictured[split] = data.subset(telling_images(entries))
+    needed, shared_notes = _needed_splits(opened, problems)
+    first = splits.get(needed[0], {"classes": {}})
+    is_labelled = any(counts["pixels"] for counts in first["classes"].values())
+    if not (is_labelled or problems[needed[0]]):
+        problems[needed[0]].append(f"No pixel in the split {needed[0]} has a class.")
+    found = [problem for own in problems.values() for problem in own]
     sheet = contact_sheet(pictured)
     if sheet:
         sheet_file.parent.mkdir(mode=0o777 if out else 0o700, parents=True, exist_ok=True)
         sheet.save(sheet_file, quality=90)
     return {
         "format": name,
-        "problems": [*dict.fromkeys([*problems, *notes])],
-        "usable": not problems,
+        "problems": [*dict.fromkeys([*found, *shared_notes, *notes])],
+        "usable": not any(problems[split] for split in needed),
         "splits": splits,
         "contact_sheet": str(sheet_file) if sheet else None,
     }
@@ -67,9 +76,25 @@ def _survey(
         return None, {}
     found = survey(data, objects=True)
     problems += [*data.problems, *(result for result in found if isinstance(result, str))]
-    if not (found or data.problems):
-        problems.append(f"{data.name} holds no labelled images.")
     return data, {i: result for i, result in enumerate(found) if isinstance(result, Entry)}
+
+
+def _needed_splits(
+    opened: Mapping[str, Dataset], problems: Mapping[str, list[str]]
+) -> tuple[list[str], list[str]]:
+    """The splits that `train` would read, its own first, and notes on photos that they share."""
+    own = next((name for name in TRAINING_SPLITS if name in problems), None)
+    if own is None:
+        return list(problems), []
+    notes, scored = [], []
+    for name in (name for name in HELD_OUT_SPLITS if name in problems):
+        data = opened.get(name)
+        shared = shared_with(data, opened[own]) if data and own in opened else []
+        if data and shared:
+            notes.append(f"{shared_note(data, shared)}, and will not be scored.")
+        if data is None or data.problems or len(shared) < len(data):
+            scored.append(name)
+    return [own, *scored[:1]], notes
 
 
 def _count(data: Dataset, entries: list[Entry]) -> dict[str, Any]:

@@ -13,6 +13,9 @@ Size = tuple[int, int]
 LONGEST_OUTLINE = 2_000_000
 """In pixels. Filling takes memory in proportion."""
 FARTHEST_POINT = 1_000_000
+ELLIPSE_POINTS = 90
+THINNEST_PLACE = 10
+"""In pixels: the width that annotation tools give to a line or a point."""
 LONGEST_NUMBER = 7
 """In characters of five bits."""
 
@@ -32,6 +35,14 @@ class Region(NamedTuple):
         box = mask[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1].copy()
         return cls(top + int(ys[0]), left + int(xs[0]), box)
 
+    @classmethod
+    def placed(cls, mask: NDArray[np.bool_], top: int, left: int, size: Size) -> "Region":
+        """A crop with its corner at (top, left), without what lies outside the image."""
+        rows, columns = (
+            slice(max(0, -at), max(0, n - at)) for at, n in zip((top, left), size, strict=True)
+        )
+        return cls.of(mask[rows, columns], max(0, top), max(0, left))
+
     def within(self, canvas: np.ndarray) -> np.ndarray:
         return canvas[self.top :, self.left :][: self.mask.shape[0], : self.mask.shape[1]]
 
@@ -50,6 +61,42 @@ def from_polygons(parts: Sequence[ArrayLike], size: Size) -> Region:
     """The union of polygons of three points or more."""
     flat: Any = [points_of(part).ravel().tolist() for part in parts]
     return from_coco(coco_mask.merge(coco_mask.frPyObjects(flat, *size))["counts"], size)
+
+
+def box_around(numbers: ArrayLike, size: Size) -> Region:
+    """Every pixel that the points' box touches. Around a point or a level line it is widened."""
+    points = points_of(numbers)
+    low, high = points.min(axis=0), points.max(axis=0)
+    margin = (high - low < 1) * THINNEST_PLACE / 2
+    # Shares of the image's size come back as 39.99999.
+    corners = np.floor((low - margin).round(2)), np.ceil((high + margin).round(2))
+    (left, top), (right, bottom) = np.clip(corners, 0, size[::-1]).astype(int).tolist()
+    return Region(top, left, np.ones((bottom - top, right - left), bool))
+
+
+def box_corners(width: float, height: float) -> NDArray[np.float64]:
+    """Of a box that starts at the origin."""
+    return np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64)
+
+
+def ellipse_points(x_radius: float, y_radius: float) -> NDArray[np.float64]:
+    """A polygon that follows an ellipse around the origin."""
+    angles = np.linspace(0, 2 * np.pi, ELLIPSE_POINTS, endpoint=False)
+    return np.stack([np.cos(angles) * x_radius, np.sin(angles) * y_radius], axis=1)
+
+
+def turned(points: NDArray[np.float64], degrees: float) -> NDArray[np.float64]:
+    """Clockwise on the screen, about the origin."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.asarray(points @ np.array([[cos, sin], [-sin, cos]]))
+
+
+def turned_box(
+    x: float, y: float, width: float, height: float, degrees: float
+) -> NDArray[np.float64]:
+    """The corners of a box that is turned about its centre, as in CVAT."""
+    half = np.array([width, height]) / 2
+    return np.asarray(turned(box_corners(width, height) - half, degrees) + half + [x, y])
 
 
 def from_coco(counts: str | bytes | Sequence[int], size: Size) -> Region:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.images import Pixels, Source, read_image
-from segrow.data.names import BACKGROUND, respell
+from segrow.data.names import BACKGROUND, is_void, respell
 from segrow.data.runs import count_runs, look_up, runs_of
 from segrow.errors import SegrowError, listed
 
@@ -127,11 +127,14 @@ class Labels:
         return replace(self, ids=self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE))
 
     def relabel(self, names: Mapping[str, str]) -> "Labels":
-        """Keep only the classes in `names`, renamed. The others become UNLABELLED, traceless."""
+        """Keep only the classes in `names`, renamed. The others become UNLABELLED, traceless.
+
+        Segments with a name such as `void` become IGNORE.
+        """
         kept = [index for index, segment in enumerate(self.segments) if segment.name in names]
         ids, segments = self.ids, [self.segments[index] for index in kept]
         if len(kept) < len(self.segments):
-            positions = np.full(len(self.segments), UNLABELLED)
+            positions = np.array([IGNORE if is_void(s.name) else UNLABELLED for s in self.segments])
             positions[kept] = range(len(kept))
             ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
         return Labels(
@@ -160,7 +163,7 @@ class Sample:
     def from_mask(cls, image: Source, mask: Any, classes: Sequence[str], id: str = "") -> Self:
         """Build a sample from a photo and a 2-D array of positions in `classes`.
 
-        255 is ignore, and a class named "background" marks unlabelled pixels.
+        255 and a class named "void" are ignore, and "background" marks unlabelled pixels.
         """
         names, source = respell(classes), f"The mask of {id or 'a sample'}"
         labels = Labels.from_mask(_whole_numbers(mask, id), by_position(names), source)
@@ -183,7 +186,10 @@ class Sample:
         """
         values, names = _whole_numbers(mask, id), respell(segments.values(), stuff)
         found = {value: Segment(name) for value, name in zip(segments, names, strict=True)}
-        labels = Labels.from_segments(values, found, [*names, BACKGROUND], values < 0)
+        ignored = (values < 0) | np.isin(values, [v for v, s in found.items() if is_void(s.name)])
+        names = [name for name in names if not is_void(name)]
+        found = {value: segment for value, segment in found.items() if segment.name in names}
+        labels = Labels.from_segments(values, found, [*names, BACKGROUND], ignored)
         return cls(id, read_image(image), labels, frozenset(names).difference(stuff))
 
 
@@ -207,7 +213,13 @@ def ignore_value(class_count: int) -> int:
 
 def by_position(names: Sequence[str]) -> dict[int, str | None]:
     """The meanings of a mask whose values are positions in `names`."""
-    return {**dict(enumerate(names)), ignore_value(len(names)): None}
+    return by_value(dict(enumerate(names)))
+
+
+def by_value(names: Mapping[int, str]) -> dict[int, str | None]:
+    """The meanings of a mask whose values have these names."""
+    meanings = {value: None if is_void(name) else name for value, name in names.items()}
+    return {ignore_value(len(names)): None} | meanings
 
 
 def _whole_numbers(mask: Any, id: str) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Labels from shapes that may overlap, as annotation tools store them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,13 +10,15 @@ import numpy as np
 
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import Pixels, check_size
-from segrow.data.names import BACKGROUND, check_class_count, respell
+from segrow.data.names import BACKGROUND, check_class_count, is_background, is_void, respell
 from segrow.data.rle import Region, Size
 from segrow.data.sample import IGNORE, MOST_SEGMENTS, UNLABELLED, Labels, Segment
-from segrow.errors import SegrowError
+from segrow.errors import SegrowError, counted, listed
 
 MOST_PAINTED_PIXELS = 2**30
 """In the boxes of one image's shapes together."""
+MOST_BARE_SHARE = 1 / 3
+"""With more photos than this that have no label, a project counts as unfinished."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Shape:
     crowd: bool = False
     group: Hashable = None
     """Shapes of one class and group are one object."""
+    layer: int = 0
+    """A higher layer covers a lower one."""
+    rough_kind: str | None = None
+    """For a box or the like, which only tells where an object is: its kind. That is ignored."""
+
+    @property
+    def is_void(self) -> bool:
+        return self.name is None or is_void(self.name)
+
+    def shows(self, names: Mapping[str, str]) -> bool:
+        return self.name in names or self.is_void or is_background(self.name or "")
 
 
 @dataclass(frozen=True)
@@ -42,19 +56,21 @@ class Drawing:
     def labels(self, names: Mapping[str, str]) -> Labels:
         """Classes outside `names` are left out before painting, so that they leave no outline."""
         check_size(self.size, self.source)
-        shapes = [s for s in self.shapes if s.name in names or s.name in (None, BACKGROUND)]
+        shapes = [shape for shape in self.shapes if shape.shows(names)]
         if len(shapes) > MOST_SEGMENTS:
             raise SegrowError(
                 f"{self.source} has {len(shapes)} shapes. The limit is {MOST_SEGMENTS}."
             )
         drawn = list(zip(shapes, self._regions(shapes), strict=True))
-        if not self.ordered:
-            drawn.sort(key=lambda pair: -np.count_nonzero(pair[1].mask))
+        if self.ordered:
+            drawn.sort(key=lambda pair: not pair[0].rough_kind)
+        else:
+            drawn.sort(key=lambda pair: (pair[0].layer, -np.count_nonzero(pair[1].mask)))
         ids = np.full(self.size, UNLABELLED, np.int16)
         objects: dict[Hashable, tuple[int, Segment]] = {}
         for index, (shape, region) in enumerate(drawn):
-            value = IGNORE if shape.name is None else UNLABELLED
-            if shape.name is not None and shape.name in names:
+            value = IGNORE if shape.is_void or shape.rough_kind else UNLABELLED
+            if shape.name is not None and shape.name in names and not shape.rough_kind:
                 key = index if shape.group is None else (shape.name, shape.group)
                 entry = (len(objects), Segment(names[shape.name], shape.crowd))
                 value, _ = objects.setdefault(key, entry)
@@ -104,10 +120,39 @@ def drawn_dataset(
     for record in records:  # a.jpg and a.png are two images here, since shapes name their file.
         id = record.id if record.id not in seen else f"{record.id}~{len(seen)}"
         seen[id] = replace(record, id=id)
-    things = frozenset(names)
+    counts = Counter(record.origin for record in records)
+    twice = [f"{origin} is labelled {n} times. Keep one." for origin, n in counts.items() if n > 1]
+    things, problems = frozenset(names), [*problems, *twice]
     return Dataset(
         str(name), [*seen.values()], names, True, problems, things, notes, has_shapes=True
     )
+
+
+def rough_notes(source: object, kinds: Iterable[str | None]) -> list[str]:
+    """A note on the shapes whose place is ignored, from each shape's `rough_kind`."""
+    counts = [f"{kind} ({count})" for kind, count in Counter(filter(None, kinds)).items()]
+    note = f"{source}: these shapes give no outline of a class, so their places are ignored"
+    return [f"{note}: {listed(counts)}."] if counts else []
+
+
+def sift_bare(
+    source: object, records: Sequence[Record], bare: Sequence[Record], advice: str = ""
+) -> tuple[list[Record], list[str]]:
+    """The records to use, and a note on `bare`: those that have no label at all.
+
+    Such a photo shows none of the classes, or has not been looked at yet. A few are taken for the
+    first, and many for the second.
+    """
+    if not bare:
+        return [*records], []
+    files = listed([Path(record.origin).name for record in bare])
+    found = f"{source}: {len(bare)} of {counted(len(records), 'photo')} with no label"
+    if len(bare) == 1 or len(bare) <= MOST_BARE_SHARE * len(records):
+        return [*records], [f"{found}, read as all background: {files}."]
+    advice = advice or "give it any shape of a class named background"
+    origins = {record.origin for record in bare}
+    note = f"{found}, left out as not yet labelled: {files}. If one shows no class, {advice}."
+    return [record for record in records if record.origin not in origins], [note]
 
 
 def _paint(read: Callable[[], Drawing], names: Mapping[str, str]) -> Labels:

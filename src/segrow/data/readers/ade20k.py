@@ -27,6 +27,8 @@ SPLITS = {"train": "training", "val": "validation"}
 def find_splits(root: Path) -> dict[str, Opener]:
     if (root / "ADEChallengeData2016").is_dir():
         root = root / "ADEChallengeData2016"
+    if not (root / "objectInfo150.txt").exists():  # Other sets borrow its folders' names.
+        return {}
     return {
         name: partial(_open, root, folder)
         for name, folder in SPLITS.items()

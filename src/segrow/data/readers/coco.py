@@ -12,8 +12,15 @@ from segrow.data import rle
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import read_image, upright_size
 from segrow.data.readers.pairs import Opener
-from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, split_of
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
+from segrow.data.readers.places import (
+    ImageIndex,
+    by_split,
+    home_of,
+    json_files,
+    path_parts,
+    split_of,
+)
+from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes, sift_bare
 from segrow.errors import SegrowError, counted, listed
 from segrow.files import read_document
 
@@ -43,6 +50,7 @@ class Annotation(BaseModel):
     image_id: str
     category_id: str
     segmentation: Any = None
+    bbox: Any = None
     iscrowd: bool | None = None
     attributes: Any = None
     """Only CVAT writes these. It also calls every mask a crowd."""
@@ -57,22 +65,25 @@ class Document(BaseModel):
 def find_splits(root: Path) -> dict[str, Opener]:
     found = json_files(root, "images|categories|licenses|segmentation")
     files = [path for path in found if root.is_file() or not path.name.startswith(OTHER_TASKS)]
-    return {name: partial(_open, root, paths) for name, paths in by_split(files, root).items()}
+    splits = by_split(files, root)
+    return {name: partial(_open, root, paths, len(splits) == 1) for name, paths in splits.items()}
 
 
-def _open(root: Path, paths: Sequence[Path]) -> Dataset:
+def _open(root: Path, paths: Sequence[Path], is_alone: bool) -> Dataset:
     index = ImageIndex(home_of(root))
     files = [CocoFile(path, index) for path in paths]
     origins = [record.origin for file in files for record in file.records]
     if len(files) > 1 and len(set(origins)) < len(origins):
         names = listed([str(path) for path in paths])
         raise SegrowError(f"{names} label the same images. Give one of them as DATA.")
+    notes = [note for file in files for note in file.notes]
+    notes += index.unlisted_notes([p for file in files for p in file.photos], "entry", is_alone)
     return drawn_dataset(
         paths[0] if len(paths) == 1 else root,
         [record for file in files for record in file.records],
         [name for file in files for name in file.classes.values()],
         [problem for file in files for problem in file.problems],
-        [note for file in files for note in file.notes],
+        notes,
     )
 
 
@@ -80,13 +91,14 @@ class CocoFile:
     def __init__(self, path: Path, index: ImageIndex) -> None:
         document = read_document(path, Document, "COCO JSON")
         self.path, self.classes = path, _classes(document, path)
-        self.records: list[Record] = []
         self.problems: list[str] = []
         self.notes: list[str] = []
         shapes = self._shapes(document.annotations)
         if len({picture.id for picture in document.images}) < len(document.images):
             raise SegrowError(f"{path} gives two images the same id.")
         hints = [split_of(path.absolute(), index.root.absolute())]
+        # A photo that is listed twice gets the shapes of both entries.
+        self.photos: dict[Path, tuple[Picture, list[Shape]]] = {}
         for picture in document.images:
             own = shapes.pop(picture.id, [])
             try:
@@ -94,10 +106,19 @@ class CocoFile:
             except SegrowError as error:
                 self.problems.append(str(error))
                 continue
-            read = partial(self._drawing, picture, file, own)
-            self.records.append(
-                drawn_record(index.id_of(file), file, partial(read_image, file), read, file, path)
-            )
+            first, gathered = self.photos.setdefault(file, (picture, []))
+            if path_parts(first.file_name) != path_parts(picture.file_name):
+                self.problems.append(
+                    f"{path} lists {first.file_name} and {picture.file_name}, "
+                    f"but there is only {file}."
+                )
+            elif first is not picture:
+                self.notes.append(f"{path} lists {picture.file_name} twice. Its labels are merged.")
+            gathered += own
+        records = {file: self._record(index.id_of(file), file) for file in self.photos}
+        bare = [records[file] for file, (_, own) in self.photos.items() if not own]
+        self.records, notes = sift_bare(path, [*records.values()], bare)
+        self.notes += notes
         if shapes:
             self.problems.append(
                 f"{path} labels images that it does not list: {listed([*shapes])}."
@@ -112,23 +133,33 @@ class CocoFile:
                 parts = outline if isinstance(outline[0], list) else [outline]
                 outline = [part for part in parts if isinstance(part, list) and len(part) >= 6]
                 skipped += len(parts) - len(outline)
-            elif not outline:
+            elif not (outline or entry.bbox):
                 skipped += 1
+            name = self.classes[entry.category_id]
             if outline:
                 crowd = bool(entry.iscrowd) and crowds_are_meant and entry.attributes is None
-                shape = Shape(self.classes[entry.category_id], partial(_draw, outline), crowd)
-                shapes[entry.image_id].append(shape)
-        if annotations and not shapes:
+                shapes[entry.image_id].append(Shape(name, partial(_draw, outline), crowd))
+            elif entry.bbox:
+                box = Shape(name, partial(_draw_box, entry), rough_kind="box")
+                shapes[entry.image_id].append(box)
+        kinds = [shape.rough_kind for own in shapes.values() for shape in own]
+        if annotations and all(kinds):
             raise SegrowError(
                 f"{self.path} holds no outlines, at most boxes. Export polygons or masks."
             )
+        self.notes += rough_notes(self.path, kinds)
         if skipped:
             self.notes.append(
                 f"{self.path}: skipped {counted(skipped, 'outline')} of under 3 points."
             )
         return shapes
 
-    def _drawing(self, picture: Picture, file: Path, shapes: Sequence[Shape]) -> Drawing:
+    def _record(self, id: str, file: Path) -> Record:
+        read = partial(self._drawing, file)
+        return drawn_record(id, file, partial(read_image, file), read, file, self.path)
+
+    def _drawing(self, file: Path) -> Drawing:
+        picture, shapes = self.photos[file]
         stated = picture.height and picture.width and (picture.height, picture.width)
         return Drawing(stated or upright_size(file), shapes, f"{picture.file_name} in {self.path}")
 
@@ -147,6 +178,12 @@ def _classes(document: Document, path: Path) -> dict[str, str]:
         for category in document.categories
         if category.id in used or category.supercategory != "none" or category.name not in parents
     }
+
+
+def _draw_box(entry: Annotation, size: rle.Size) -> rle.Region:
+    x, y, width, height = map(float, entry.bbox)
+    degrees = entry.attributes.get("rotation", 0) if isinstance(entry.attributes, dict) else 0
+    return rle.box_around(rle.turned_box(x, y, width, height, float(degrees or 0)), size)
 
 
 def _draw(outline: Any, size: rle.Size) -> rle.Region:

@@ -1,58 +1,28 @@
-"""Label Studio's JSON and JSON-MIN exports, beside the images. Coordinates are percentages."""
+"""Label Studio's JSON and JSON-MIN exports, beside the images."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, RootModel
 
-from segrow.data import rle
 from segrow.data.dataset import Dataset
 from segrow.data.images import IMAGE_SUFFIXES, read_image, upright_size
+from segrow.data.readers.label_studio_regions import Region
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, split_of
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
-from segrow.errors import SegrowError, counted
+from segrow.data.shapes import Drawing, drawn_dataset, drawn_record, rough_notes
+from segrow.errors import SegrowError, counted, listed
 from segrow.files import check_document, read_document
 
-KEYS = "from_name|file_upload|was_cancelled|polygonlabels|brushlabels"
-LABEL_KEYS = ("polygonlabels", "brushlabels", "rectanglelabels", "ellipselabels", "labels")
-UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-|[0-9a-f]{8}-")
-ELLIPSE_POINTS = 90
+KEYS = (
+    "from_name|file_upload|was_cancelled|lead_time|"
+    "(polygon|brush|bitmask|vector|ellipse|rectangle)labels"
+)
 FORMAT = "Label Studio JSON"
-
-
-class Region(BaseModel):
-    """The values of all results with one id."""
-
-    original_height: int | None = None
-    original_width: int | None = None
-    polygonlabels: list[str] = []
-    brushlabels: list[str] = []
-    rectanglelabels: list[str] = []
-    ellipselabels: list[str] = []
-    labels: list[str] = []
-    points: list[Any] | None = None
-    rle: list[int] | None = None
-    x: float = 0
-    y: float = 0
-    width: float | None = None
-    height: float = 0
-    radiusX: float | None = None  # noqa: N815
-    radiusY: float = 0  # noqa: N815
-    rotation: float = 0
-
-    @property
-    def name(self) -> str | None:
-        return next((names[0] for key in LABEL_KEYS if (names := getattr(self, key))), None)
-
-    @property
-    def has_area(self) -> bool:
-        return bool(self.rle or len(self.points or ()) >= 3 or self.width or self.radiusX)
 
 
 class Result(BaseModel):
@@ -81,11 +51,15 @@ class Task(BaseModel):
         paths = (unquote(re.sub(r"^.*\?d=|[?&].*", "", text)) for text in texts)
         return next((path for path in paths if path.lower().endswith(IMAGE_SUFFIXES)), "no image")
 
+    def field(self, key: str) -> Any:
+        return (self.model_extra or {}).get(key)
+
     def values(self) -> list[Any] | None:
         """Of the annotation marked as ground truth, or else the newest. None if there is none."""
         if self.data is None:
             lists = (v for v in (self.model_extra or {}).values() if isinstance(v, list))
-            return [item for items in lists for item in items if isinstance(item, dict)]
+            values = [item for items in lists for item in items if isinstance(item, dict)]
+            return values if values or self.field("annotation_id") else None
         done = [annotation for annotation in self.annotations if not annotation.was_cancelled]
         if not done:
             return None
@@ -101,82 +75,60 @@ class Task(BaseModel):
 
 def find_splits(root: Path) -> dict[str, Opener]:
     splits = by_split(json_files(root, KEYS), root)
-    return {name: partial(_open, root, paths) for name, paths in splits.items()}
+    return {name: partial(_open, root, paths, len(splits) == 1) for name, paths in splits.items()}
 
 
-def _open(root: Path, paths: Sequence[Path]) -> Dataset:
-    index, classes = ImageIndex(home_of(root)), set[str]()
-    records, problems, notes, outlines = {}, [], [], 0
+def _open(root: Path, paths: Sequence[Path], is_alone: bool) -> Dataset:
+    index = ImageIndex(home_of(root))
+    records, problems, notes, photos, every = [], [], [], [], list[Region]()
     for path in paths:
-        undone = skipped = 0
-        for reference, regions in _tasks(path):
-            if regions is None:
-                undone += 1
-                continue
-            kept = [region for region in regions if region.name and region.has_area]
-            skipped += sum(region.has_area or bool(region.name) for region in regions) - len(kept)
-            outlines += sum(region.width is None for region in kept)
-            classes.update(str(region.name) for region in kept)
+        hints, undone, regions = (
+            [split_of(path.absolute(), index.root.absolute())],
+            0,
+            list[Region](),
+        )
+        for task in _tasks(path):
+            values = task.values()
+            own = [check_document(value, Region, path, FORMAT) for value in values or ()]
+            regions += own
+            undone += values is None
             try:
-                file = _find(index, reference, path)
+                photos.append(file := index.find(task.reference(), path, hints))
             except SegrowError as error:
-                problems.append(str(error))
+                problems += [str(error)] * (values is not None)
                 continue
-            if file in records:
-                problems.append(f"{file} is labelled twice, the second time in {path}.")
-            read = partial(_drawing, file, kept, path)
-            records[file] = drawn_record(index.id_of(file), file, partial(read_image, file), read)
-        notes += [f"{path}: left out {counted(undone, 'task')} with no annotation."] * bool(undone)
-        notes += [f"{path}: skipped {counted(skipped, 'region')} with no label or area."] * bool(
-            skipped
-        )
-    if classes and not outlines:
-        raise SegrowError(f"{paths[0]} holds only boxes. Label polygons or brush masks.")
-    return drawn_dataset(root, [*records.values()], sorted(classes), problems, notes)
+            if values is not None:
+                read = partial(_drawing, file, [region for region in own if region.is_drawn], path)
+                photo = partial(read_image, file)
+                records.append(drawn_record(index.id_of(file), file, photo, read, file, path))
+        drawn = [region for region in regions if region.is_drawn]
+        if undone:
+            notes.append(f"{path}: left out {counted(undone, 'task')} with no annotation.")
+        if skipped := sum(bool(region.name) for region in regions if not region.is_drawn):
+            notes.append(f"{path}: skipped {counted(skipped, 'region')} with no area.")
+        notes += rough_notes(path, [region.rough_kind for region in drawn])
+        every += drawn
+    if every and all(region.width or region.rough_kind for region in every):
+        kinds = listed(sorted({region.rough_kind or "boxes" for region in every}))
+        raise SegrowError(f"{paths[0]} holds only {kinds}. Label polygons or brush masks.")
+    classes = sorted({region.name for region in every if region.name})
+    notes += index.unlisted_notes(photos, "task", is_alone)
+    return drawn_dataset(root, records, classes, problems, notes)
 
 
-def _tasks(path: Path) -> Iterator[tuple[str, list[Region] | None]]:
+def _tasks(path: Path) -> list[Task]:
+    """JSON-MIN repeats a task for each of its annotations, of which the newest is kept."""
     found = read_document(path, RootModel[list[Task] | Task], FORMAT).root
-    for task in found if isinstance(found, list) else [found]:
-        values = task.values()
-        regions = (
-            None if values is None else [check_document(v, Region, path, FORMAT) for v in values]
-        )
-        yield task.reference(), regions
-
-
-def _find(index: ImageIndex, reference: str, path: Path) -> Path:
-    """An upload gets a prefix, which the user's own copy lacks."""
-    hints = [split_of(path.absolute(), index.root.absolute())]
-    try:
-        return index.find(reference, path, hints)
-    except SegrowError:
-        name = reference.rpartition("/")[2]
-        if not (prefix := UPLOAD_PREFIX.match(name)):
-            raise
-        return index.find(name[prefix.end() :], path, hints)
+    tasks: dict[object, Task] = {}
+    for position, task in enumerate(found if isinstance(found, list) else [found]):
+        is_row = task.data is None and task.field("id") is not None
+        key = (str(task.field("id")), task.reference()) if is_row else position
+        rivals = [task, tasks.get(key, task)]
+        tasks[key] = max(rivals, key=lambda one: str(one.field("updated_at") or ""))
+    return list(tasks.values())
 
 
 def _drawing(file: Path, regions: Sequence[Region], path: Path) -> Drawing:
-    sizes = ((r.original_height, r.original_width) for r in regions if r.rle)
+    sizes = ((r.original_height, r.original_width) for r in regions if r.rle or r.image_data)
     size = next(((h, w) for h, w in sizes if h and w), None) or upright_size(file)
-    shapes = [Shape(region.name, partial(_draw, region)) for region in regions]
-    return Drawing(size, shapes, f"{file.name} in {path}")
-
-
-def _draw(region: Region, size: rle.Size) -> rle.Region:
-    scale = np.array(size[::-1]) / 100
-    if region.rle:
-        return rle.from_brush(region.rle, size)
-    if region.points:
-        return rle.from_polygons([rle.points_of(region.points) * scale], size)
-    # Both turn clockwise about (x, y): a box's first corner, or an ellipse's centre.
-    if region.width:
-        offsets = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (region.width, region.height)
-    else:
-        angles = np.linspace(0, 2 * np.pi, ELLIPSE_POINTS, endpoint=False)
-        radii = np.array([region.radiusX, region.radiusY])
-        offsets = np.stack([np.cos(angles), np.sin(angles)], axis=1) * radii
-    cos, sin = np.cos(np.radians(region.rotation)), np.sin(np.radians(region.rotation))
-    turned = (offsets * scale) @ np.array([[cos, sin], [-sin, cos]])
-    return rle.from_polygons([turned + np.array([region.x, region.y]) * scale], size)
+    return Drawing(size, [region.shape(path) for region in regions], f"{file.name} in {path}")

@@ -1,31 +1,43 @@
 """LabelMe: one JSON file an image, drawn as LabelMe draws it."""
 
-import base64
 import io
 import math
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import BaseModel, ConfigDict, Field
 
 from segrow.data.dataset import Dataset
-from segrow.data.images import Pixels, read_image, upright_size
+from segrow.data.images import IMAGE_SUFFIXES, Pixels, read_image, upright_size
+from segrow.data.readers.embedded import embedded_image
 from segrow.data.readers.pairs import Opener
-from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, path_parts
-from segrow.data.rle import Region, Size, points_of
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record
+from segrow.data.readers.places import (
+    ImageIndex,
+    by_split,
+    home_of,
+    json_files,
+    path_parts,
+    unlisted_note,
+)
+from segrow.data.rle import Region, Size, box_around, points_of
+from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes
 from segrow.errors import SegrowError, counted
-from segrow.files import read_document
+from segrow.files import read_document, visible_entries
 from segrow.progress import track
 
-SPECIAL = {"__ignore__": None, "_background_": "background"}
 LINE_WIDTH, POINT_RADIUS = 10, 5
-FEWEST_POINTS = {"polygon": 3, "oriented_rectangle": 3, "point": 1, "points": 1}
-"""Other types need 2."""
+POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral", "ai_polygon", "cuboid")
+FEWEST_POINTS = (
+    dict.fromkeys(POLYGONS, 3)
+    | dict.fromkeys(("rectangle", "circle", "line", "linestrip", "mask"), 2)
+    | dict.fromkeys(("point", "points"), 1)
+)
+"""For each type of LabelMe and of the tools derived from it, such as X-AnyLabeling."""
 
 
 class Figure(BaseModel):
@@ -38,8 +50,16 @@ class Figure(BaseModel):
     mask: str | None = None
 
     @property
+    def kind(self) -> str:
+        return self.shape_type or "polygon"
+
+    @property
     def is_whole(self) -> bool:
-        return len(self.points) >= FEWEST_POINTS.get(self.shape_type or "polygon", 2)
+        return len(self.points) >= FEWEST_POINTS.get(self.kind, 1)
+
+    @property
+    def rough_kind(self) -> str | None:
+        return None if self.kind in FEWEST_POINTS else self.kind
 
 
 class Document(BaseModel):
@@ -58,13 +78,22 @@ def find_splits(root: Path) -> dict[str, Opener]:
     return {name: partial(folder.open, paths) for name, paths in splits.items()}
 
 
+class Found(NamedTuple):
+    """What one JSON file holds."""
+
+    photo: Path
+    """The JSON file itself, if the photo is inside it."""
+    skipped: int
+    rough_kinds: list[str | None]
+
+
 class Folder:
     def __init__(self, root: Path, files: Sequence[Path]) -> None:
         self._root, self._files = root, files
         self._index = cache(lambda: ImageIndex(home_of(root)))
         self._classes: set[str] = set()
-        self._found: dict[Path, tuple[Path, int] | str] = {}
-        """For each file, where its image is and how many shapes are skipped, or its problem."""
+        self._found: dict[Path, Found | str] = {}
+        """For each file, what it holds or its problem."""
 
     def open(self, paths: Sequence[Path]) -> Dataset:
         # No file lists the classes, and every split must have them all.
@@ -75,15 +104,33 @@ class Folder:
             if isinstance(found := self._found[path], str):
                 problems.append(found)
                 continue
-            image, skipped = found
+            image, skipped, kinds = found
             id = path.absolute().relative_to(home_of(self._root).absolute()).with_suffix("")
-            photo, drawing = partial(_read_photo, path, image), partial(_drawing, path, image)
+            photo = partial(_read_embedded, path) if image == path else partial(read_image, image)
+            drawing = partial(_drawing, path, image)
             records.append(drawn_record(id.as_posix(), image, photo, drawing, path, image))
+            notes += rough_notes(path, kinds)
             if skipped:
                 notes.append(f"{path}: skipped {counted(skipped, 'shape')} with too few points.")
+        if self._root.is_dir():
+            notes += self._unlabelled_notes(paths)
         return drawn_dataset(self._root, records, sorted(self._classes), problems, notes)
 
-    def _survey(self, path: Path) -> tuple[Path, int] | str:
+    def _unlabelled_notes(self, paths: Sequence[Path]) -> list[str]:
+        photos = {p: found.photo for p, found in self._found.items() if isinstance(found, Found)}
+        # An embedded photo's original lies beside its JSON file, under the same stem.
+        stems = {photo.resolve().with_suffix("") for photo in photos.values()}
+        folders = {photos[path].resolve().parent for path in paths if path in photos}
+        others = [
+            entry
+            for folder in folders
+            for entry in visible_entries(folder)
+            if entry.suffix.lower() in IMAGE_SUFFIXES
+            and entry.resolve().with_suffix("") not in stems
+        ]
+        return unlisted_note(self._root, others, "JSON file")
+
+    def _survey(self, path: Path) -> Found | str:
         try:
             document = _read(path)
             image = (
@@ -91,8 +138,9 @@ class Folder:
             )
         except SegrowError as error:
             return str(error)
-        self._classes |= {figure.label for figure in document.shapes} - set(SPECIAL)
-        return image, sum(not figure.is_whole for figure in document.shapes)
+        self._classes |= {figure.label for figure in document.shapes}
+        kinds = [figure.rough_kind for figure in document.shapes if figure.is_whole]
+        return Found(image, len(document.shapes) - len(kinds), kinds)
 
     def _find_image(self, path: Path, reference: str) -> Path:
         """People rename a photo and its JSON together, which leaves the name inside stale."""
@@ -108,28 +156,19 @@ def _read(path: Path) -> Document:
     return read_document(path, Document, "LabelMe JSON")
 
 
-def _embedded(text: str, path: Path) -> io.BytesIO:
-    try:
-        file = io.BytesIO(base64.b64decode(text))
-    except ValueError:
-        raise SegrowError(f"{path} holds a damaged image.") from None
-    file.name = f"The image in {path}"
-    return file
-
-
 def _photo_file(path: Path, image: Path) -> Path | io.BytesIO:
-    return _embedded(_read(path).image_data or "", path) if image == path else image
+    return embedded_image(_read(path).image_data or "", path) if image == path else image
 
 
-def _read_photo(path: Path, image: Path) -> Pixels:
-    return read_image(_photo_file(path, image))
+def _read_embedded(path: Path) -> Pixels:
+    return read_image(_photo_file(path, path))
 
 
 def _drawing(path: Path, image: Path) -> Drawing:
     document = _read(path)
     stated = document.height and document.width and (document.height, document.width)
     shapes = [
-        Shape(SPECIAL.get(f.label, f.label), partial(_draw, f, path), group=f.group_id)
+        Shape(f.label, partial(_draw, f, path), group=f.group_id, rough_kind=f.rough_kind)
         for f in document.shapes
         if f.is_whole
     ]
@@ -139,7 +178,15 @@ def _drawing(path: Path, image: Path) -> Drawing:
 
 
 def _draw(figure: Figure, path: Path, size: Size) -> Region:
-    points, kind = points_of(figure.points), figure.shape_type or "polygon"
+    points, kind = points_of(figure.points), figure.kind
+    if figure.rough_kind:
+        return box_around(points, size)
+    if kind == "mask":
+        inside = read_image(embedded_image(figure.mask or "", path)).max(axis=2) > 0
+        left, top = points.min(axis=0).astype(int).tolist()  # LabelMe truncates.
+        return Region.placed(inside, top, left, size)
+    if kind == "cuboid":  # Its silhouette.
+        points = points_of(cv2.convexHull(points.astype(np.float32)))
     radius = math.dist(points[0], points[-1]) if kind == "circle" else POINT_RADIUS
     # Only the shape's own part of the image is drawn on.
     reach = radius + LINE_WIDTH
@@ -149,20 +196,13 @@ def _draw(figure: Figure, path: Path, size: Size) -> Region:
     )
     canvas = Image.new("L", tuple((end - start).tolist()))
     pen, local = ImageDraw.Draw(canvas), points - start
-    if kind in ("polygon", "oriented_rectangle"):
+    if kind in POLYGONS:
         pen.polygon(local.ravel().tolist(), fill=1, outline=1)
     elif kind == "rectangle":
         pen.rectangle([*local.min(axis=0), *local.max(axis=0)], fill=1, outline=1)
     elif kind in ("line", "linestrip"):
         pen.line(local.ravel().tolist(), fill=1, width=LINE_WIDTH)
-    elif kind in ("circle", "point", "points"):
+    else:
         for centre in local[:1] if kind == "circle" else local:
             pen.ellipse([*(centre - radius), *(centre + radius)], fill=1, outline=1)
-    elif kind == "mask":
-        inside = read_image(_embedded(figure.mask or "", path)).any(axis=2)
-        canvas.paste(
-            1, tuple((points[0].round().astype(int) - start).tolist()), Image.fromarray(inside)
-        )
-    else:
-        raise ValueError(f"LabelMe has no shape type '{kind}'")
     return Region.of(np.asarray(canvas) > 0, int(start[1]), int(start[0]))
