@@ -133,6 +133,40 @@ def test_predict_keeps_equal_stems_apart_and_adds_to_its_folder(cli, model_folde
     }
 
 
+def test_a_class_may_have_commas_in_its_name(cli, streets, tmp_path):
+    car, tree = "car, auto, motorcar", "tree, plant"
+    data, first = shutil.copytree(streets, tmp_path / "data"), tmp_path / "first"
+    names = [{"car": car, "tree": tree}.get(name, name) for name in CLASSES]
+    (data / "classes.txt").write_text("\n".join(names))
+    chosen = ["--classes", "sky,Car,auto, motorcar,road", "--classes", "bush, shrub"]
+    options = [*chosen, "--map", f"{tree}=bush, shrub", *QUICK_OPTIONS, *TINY_OPTIONS]
+    assert cli("train", data, "--out", first, *options).code == 0
+    assert segrow.load(first).classes == ["sky", car, "road", "bush, shrub"]
+    renames = ["--rename", f"{car}=car", "--rename", "sky=air,road=way"]
+    cli("edit", first, *renames, "--drop", "bush, shrub", "--out", tmp_path / "second")
+    assert segrow.load(tmp_path / "second").classes == ["air", "car", "way"]
+    unclear = cli("edit", first, "--rename", f"sky=air,{car}=car", "--out", tmp_path / "third")
+    assert "--rename of its own" in unclear.err
+
+
+def test_the_line_that_names_a_report_says_that_it_shows_photos(cli, model_folder, cones, tmp_path):
+    learned = cli("learn", model_folder, cones, "--out", tmp_path / "new", *QUICK_OPTIONS)
+    reported = cli("report", model_folder, "--data", cones, "--out", tmp_path / "a.html")
+    for result in (learned, reported):
+        (line,) = [line for line in result.out.splitlines() if ".html" in line]
+        assert "shows photos" in line
+
+
+def test_bands_are_chosen_on_the_command_line(cli, streets, tmp_path):
+    folder, photo = tmp_path / "model", streets / "images/val/000.png"
+    cli("train", streets, "--out", folder, "--bands", "3,2,1", *QUICK_OPTIONS, *TINY_OPTIONS)
+    pixels = np.asarray(Image.open(photo))
+    assert np.array_equal(segrow.load(folder).predict(photo).image, pixels[..., ::-1])
+    assert np.array_equal(segrow.load(folder).predict([photo])[0].image, pixels[..., ::-1])
+    for verb, options in {"predict": [photo, "--out", tmp_path / "out"], "eval": [streets]}.items():
+        assert "three bands" in cli(verb, folder, *options, "--bands", "1,2").err
+
+
 def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "segrow", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -20,6 +20,7 @@ from helpers import (
     snippets,
 )
 from PIL import Image
+from test_pq import write
 
 import segrow
 from segrow import Sample, SegrowError
@@ -212,6 +213,40 @@ def test_both_tasks_go_through_every_verb(model, task, form, method, cli, tmp_pa
     assert "mean (new)" in cli("eval", second, data).out
 
 
+def test_a_data_sets_own_category_ids_are_kept(tmp_path):
+    def coco_set(name, ids, samples):
+        root, names = tmp_path / name, {i: n for n, i in ids.items()}
+        labelled = {f"{index:04}": sample.labels for index, sample in enumerate(samples, 1)}
+        classes = [names.get(position, "background") for position in range(max(names) + 1)]
+        write(root / "annotations/panoptic_train2017.json", labelled, classes, ids)
+        for stem, sample in zip(labelled, samples, strict=True):
+            save(root / f"train2017/{stem}.png", sample.image)
+        return root
+
+    def written(model):
+        model.predict_files(old / "train2017", tmp_path / "out", overwrite=True)
+        return json.loads((tmp_path / "out/panoptic.json").read_text())
+
+    def ids_in(document):
+        return {category["name"]: category["id"] for category in document["categories"]}
+
+    old = coco_set("old", {"red": 17, "blue": 92}, squares(2))
+    network = FROZEN | {"threshold": 0.001}
+    segrow.train(old, task="panoptic", network=network, out=tmp_path / "model", **QUICK)
+    model = segrow.load(tmp_path / "model")
+    document = written(model)
+    assert ids_in(document) == {"red": 17, "blue": 92}
+    used = {s["category_id"] for entry in document["annotations"] for s in entry["segments_info"]}
+    assert used
+    assert used <= {17, 92}
+    assert document["images"] == [
+        {"id": id, "file_name": f"000{id}.png", "height": 64, "width": 64} for id in (1, 2)
+    ]
+    new = coco_set("new", {"red": 5, "cyan": 17}, squares(2, hidden="cyan"))
+    grown = model.learn(new, map={"red": "pink"}, **QUICK).edit(rename={"blue": "navy"})
+    assert ids_in(written(grown)) == {"red": 17, "navy": 92, "pink": 5, "cyan": 93}
+
+
 def test_the_panoptic_task_needs_instances_and_a_query_network(streets, model):
     with pytest.raises(SegrowError, match="has no instances"):
         segrow.train(streets, task="panoptic")
@@ -250,7 +285,8 @@ def test_the_cache_stays_under_its_cap(tmp_path):
     assert cache("19", lambda: torch.zeros(1)).sum() == 250
 
 
-def test_a_frozen_backbone_is_named_not_copied_and_is_checked(tmp_path):
+def test_a_frozen_backbone_is_named_not_copied_and_is_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     files = [tmp_path / name for name in ("first.safetensors", "second.safetensors")]
     for file in files:
         safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), file)
@@ -260,6 +296,7 @@ def test_a_frozen_backbone_is_named_not_copied_and_is_checked(tmp_path):
     assert [name for name in stored if name.startswith("backbone")] == ["backbone.checksum"]
     manifest = tmp_path / "model/manifest.json"
     manifest.write_text(manifest.read_text().replace("first.safe", "second.safe"))
+    files[0].unlink()
     with pytest.raises(SegrowError, match="not the one that this model was trained on"):
         segrow.load(tmp_path / "model")
 

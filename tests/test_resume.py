@@ -223,7 +223,8 @@ class Trap:
         return os.mkdir, (self.path,)
 
 
-def test_a_strangers_backbone_file_runs_no_code(streets, tmp_path):
+def test_a_strangers_backbone_file_runs_no_code(streets, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     segrow.train(streets, network=TINY_DINO, out=tmp_path / "model", **QUICK)
     torch.save(Trap(str(tmp_path / "sprung")), tmp_path / "model/backbone.pth")
     manifest = json.loads((tmp_path / "model/manifest.json").read_text())

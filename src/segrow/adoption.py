@@ -11,6 +11,7 @@ from segrow.api import Classes, Model, teach
 from segrow.data.images import Source, read_image
 from segrow.data.readers.places import TRAINING_SPLITS
 from segrow.engine.config import StepConfig
+from segrow.engine.state import HOST, is_model
 from segrow.errors import SegrowError, listed
 from segrow.files import PathLike
 from segrow.hub import found_or_fetched
@@ -20,6 +21,7 @@ from segrow.opening import Data, Renames, open_data
 from segrow.predictions.prediction import Prediction
 from segrow.report.contact_sheet import prediction_sheet
 from segrow.settings import merge
+from segrow.workspace import check_outside
 
 PREVIEWED = 8
 SCHEDULE = {"fewest_iterations": 400, "epochs": 16, "batch_size": 4, "trial_share": 0.2}
@@ -29,8 +31,8 @@ SCHEDULE = {"fewest_iterations": 400, "epochs": 16, "batch_size": 4, "trial_shar
 class Adopted:
     """A frozen segmenter that `learn` grafts new classes onto."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, source: Path | None = None) -> None:
+        self._host, self._sources = host, [source.resolve()] if source else []
 
     @property
     def classes(self) -> list[str]:
@@ -61,6 +63,7 @@ class Adopted:
         **settings: Any,
     ) -> Model:
         """As `Model.learn`. A pixel keeps its class unless a new one claims it."""
+        check_outside(out, self._sources)
         config = StepConfig.resolve(merge(SCHEDULE, settings), first=True)
         if config.network.family != PATCH:
             raise SegrowError("Classes are grafted onto an adopted model by a dino model.")
@@ -81,4 +84,9 @@ def adopt(
     from segrow.portable.sources import read_host  # ONNX is an optional extra.
 
     names = Path(classes) if isinstance(classes, str | os.PathLike) else classes
-    return Adopted(read_host(found_or_fetched(source), names, preprocessing))
+    path = found_or_fetched(source)
+    # A segrow model's own host would be replaced with the rest of its folder.
+    return Adopted(
+        read_host(path, names, preprocessing),
+        path.parent if path.name == HOST and is_model(path.parent) else path,
+    )

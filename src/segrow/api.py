@@ -3,8 +3,9 @@
 import html
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from segrow.data.images import Source, read_image
+from segrow.data.name_lists import split_classes
 from segrow.data.readers.places import TRAINING_SPLITS
 from segrow.data.sample import Task
 from segrow.engine.config import StepConfig
@@ -19,12 +21,20 @@ from segrow.engine.editing import edited
 from segrow.engine.launch import teamwork
 from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
-from segrow.engine.state import ModelState, Review, StepRecord, load_state, save_state
+from segrow.engine.state import (
+    ModelState,
+    Review,
+    StepRecord,
+    check_replaceable,
+    load_state,
+    save_state,
+)
 from segrow.errors import SegrowError, listed
 from segrow.evidence.pages import write_page
 from segrow.evidence.subjects import Subject
-from segrow.files import PathLike, check_file, write_file
+from segrow.files import PathLike
 from segrow.hub import found_or_fetched
+from segrow.methods import continued_method
 from segrow.metrics.scores import Scores
 from segrow.metrics.tables import as_html
 from segrow.models.host import Host
@@ -38,13 +48,15 @@ from segrow.opening import (
     open_for_showing,
     open_held_out,
 )
-from segrow.predictions.frames import Paths, frames, is_one_image, name_files
+from segrow.predictions.frames import Frames, is_one_image
+from segrow.predictions.inputs import Paths, name_files
 from segrow.predictions.prediction import Prediction
 from segrow.predictions.writing import write_predictions
 from segrow.report.tables import review_table
-from segrow.settings import merge, split_names
+from segrow.settings import merge
 from segrow.team import is_follower
-from segrow.workspace import claimed
+from segrow.workspace import Workspace, check_outside, claimed
+from segrow.workspace.checksums import check_file, write_file
 
 Classes = str | Sequence[str] | None
 
@@ -52,8 +64,12 @@ Classes = str | Sequence[str] | None
 class Model:
     """A trained segmenter with its classes and its memory. No method changes it."""
 
-    def __init__(self, state: ModelState, before: Predictor | None = None) -> None:
+    def __init__(
+        self, state: ModelState, before: Predictor | None = None, folders: Iterable[Path] = ()
+    ) -> None:
+        """`folders` are those that it was loaded from or saved to."""
         self._state, self._before = state, before
+        self._folders = [folder.resolve() for folder in folders]
 
     @property
     def classes(self) -> list[str]:
@@ -95,10 +111,12 @@ class Model:
 
         `check` is labelled data of the old classes, on which both models are only scored.
         """
+        check_outside(out, self._folders)
         state = self._state
         network = state.segmenter.network.settings
         fixed = {"model": state.architecture, "task": self.task, "network": network.model_dump()}
-        config = StepConfig.resolve(merge(fixed, settings), first=False)
+        method = settings.get("method") or continued_method(state.steps[-1].method, network.family)
+        config = StepConfig.resolve(merge(fixed, settings, {"method": method}), first=False)
         if (config.model, config.training.task, config.network) != (
             state.architecture,
             self.task,
@@ -111,7 +129,8 @@ class Model:
 
     def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
         """A new model with classes renamed, and others dropped. Both go by the present names."""
-        return Model(edited(self._state, rename or {}, split_names(drop) or ()))
+        dropped = split_classes(drop or (), self.classes)
+        return Model(edited(self._state, rename or {}, dropped), folders=self._folders)
 
     @overload
     def predict(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
@@ -127,16 +146,19 @@ class Model:
         return self._predict_one(images)
 
     def stream(self, paths: Paths) -> Iterator[tuple[str, Prediction]]:
-        """One image or video frame at a time, each with its name."""
-        for frame in frames(name_files(paths)):
+        """One image, page or video frame at a time, each with its name.
+
+        If a video is damaged, every frame that decodes comes before the error that says so.
+        """
+        frames = Frames(name_files(paths), self._state.segmenter.network.settings.photos)
+        for frame in frames:
             yield frame.name, Prediction.of(self._state.segmenter, frame.image)
+        frames.raise_losses()
 
     def predict_files(self, paths: Paths, out: PathLike, *, overwrite: bool = False) -> int:
         """Write masks and overlays for images, videos, folders and globs. Returns how many."""
         folder = Path(out).expanduser()
-        return write_predictions(
-            self._state, name_files(paths, folder), folder, overwrite=overwrite
-        )
+        return write_predictions(self._state, name_files(paths), folder, overwrite=overwrite)
 
     def evaluate(
         self, data: Data, *, map: Renames = None, split: str | None = None, task: str | None = None
@@ -153,9 +175,11 @@ class Model:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Of several processes that trained together, only the first writes."""
+        out = Path(path).expanduser()
         if not is_follower():
-            with claimed(Path(path).expanduser(), overwrite=overwrite) as workspace:
-                save_state(self._state, workspace.out)
+            with _claimed_for_model(out, overwrite, self._state.segmenter.host):
+                save_state(self._state, out)
+        self._folders.append(out.resolve())
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> dict[str, float]:
         """Write ONNX. Returns, by image size, the percentage of pixels where PyTorch agrees."""
@@ -193,7 +217,8 @@ class Model:
         return f"<p>{html.escape(repr(self))}</p>{''.join(map(as_html, tables))}"
 
     def _predict_one(self, source: Source) -> Prediction:
-        return Prediction.of(self._state.segmenter, read_image(source))
+        segmenter = self._state.segmenter
+        return Prediction.of(segmenter, read_image(source, segmenter.network.settings.photos))
 
 
 def train(
@@ -216,9 +241,20 @@ def train(
     return teach(None, data, classes, map, split, config, None, out, overwrite)
 
 
-def load(path: PathLike, *, device: str = "auto") -> Model:
-    """A model folder, or a name like `owner/model` on the Hugging Face hub."""
-    return Model(load_state(found_or_fetched(path), device))
+def load(
+    path: PathLike,
+    *,
+    device: str = "auto",
+    weights: PathLike | None = None,
+    bands: str | Sequence[int] | None = None,
+) -> Model:
+    """A model folder, or a name like `owner/model` on the Hugging Face hub.
+
+    `weights` is the new place of its frozen backbone. `bands`, counted from 1, are those of a photo
+    that it is to see as red, green and blue, in place of the ones that it was trained on.
+    """
+    folder = found_or_fetched(path)
+    return Model(load_state(folder, device, weights, bands), folders=[folder])
 
 
 def teach(
@@ -237,7 +273,7 @@ def teach(
     host = start.segmenter.host if isinstance(start, ModelState) else start
     old = previous.segmenter if previous else host
     known, task = old.predicted_classes if old else (), config.training.task
-    claim = nullcontext() if out is None else claimed(Path(out).expanduser(), overwrite=overwrite)
+    claim = nullcontext() if out is None else _claimed_for_model(out, overwrite, host)
     with teamwork(config.training), claim as workspace:
         dataset = (
             open_data(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
@@ -249,10 +285,20 @@ def teach(
             None if check is None else open_for_scoring(check, None, None, names).for_task(task)
         )
         others = [part for part in (held_out, checked) if part is not None]
-        lesson = Lesson.plan(dataset, split_names(asked), config, others, first=not old, host=host)
+        wanted = None if asked is None else split_classes(asked, dataset.classes)
+        lesson = Lesson.plan(dataset, wanted, config, others, first=not old, host=host)
         if held_out and lesson.data.has_background and not host:
             held_out = held_out.with_background()
         state = replace(lesson, workspace=workspace).teach(previous, held_out, checked)
+        state = state.numbered(previous, dataset.category_ids)
         if workspace:
             save_state(state, workspace.out)
-    return Model(state, old)
+    return Model(state, old, [workspace.out] if workspace else [])
+
+
+def _claimed_for_model(
+    out: PathLike, overwrite: bool, host: Host | None
+) -> AbstractContextManager[Workspace]:
+    folder = Path(out).expanduser()
+    check = partial(check_replaceable, folder, with_host=host is not None)
+    return claimed(folder, overwrite=overwrite, check=check)

@@ -1,10 +1,13 @@
 """`evaluate`, apart from the rest of the API so that scoring predictions does not load torch."""
 
+from collections.abc import Sequence
+
 from segrow.files import PathLike
 from segrow.hub import found_or_fetched
 from segrow.metrics.scores import Scores
 from segrow.opening import Data, Renames, find_task, open_for_scoring
 from segrow.predictions.scoring import score_folder
+from segrow.workspace.folders import current
 
 
 def evaluate(
@@ -15,11 +18,14 @@ def evaluate(
     split: str | None = None,
     task: str | None = None,
     device: str = "auto",
+    weights: PathLike | None = None,
+    bands: str | Sequence[int] | None = None,
 ) -> Scores:
     """Score a model folder, or a folder of predictions that segrow or another tool wrote."""
     path = found_or_fetched(path)
-    if (path / "manifest.json").exists():
+    if current(path / "manifest.json").exists():
         from segrow.api import load
 
-        return load(path, device=device).evaluate(data, map=map, split=split, task=task)
+        model = load(path, device=device, weights=weights, bands=bands)
+        return model.evaluate(data, map=map, split=split, task=task)
     return score_folder(path, open_for_scoring(data, split, map, ()), find_task(task))

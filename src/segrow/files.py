@@ -1,11 +1,9 @@
-"""Reading text, and writing output folders whole or not at all."""
+"""Reading text, and writing files whole or not at all."""
 
 import hashlib
 import json
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -75,16 +73,20 @@ def check_document(tree: Any, kind: type[Document], path: Path, form: str) -> Do
         ) from None
 
 
-def write_json(path: Path, value: Any) -> None:
+def json_bytes(value: Any) -> bytes:
     text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
-    write_whole(path, text.encode(errors="backslashreplace"))
+    return text.encode(errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, json_bytes(value))
 
 
 def write_whole(path: Path, data: bytes) -> None:
     """Write so that a reader, even after a power cut, sees the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".segrow-{secrets.token_hex(6)}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -104,8 +106,13 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def is_writable(path: Path) -> bool:
-    return os.access(_nearest_existing(path), os.W_OK)
+    return os.access(nearest_existing(path), os.W_OK)
 
 
 def check_output(out: Path, *, overwrite: bool, ours: bool = False) -> None:
@@ -113,9 +120,10 @@ def check_output(out: Path, *, overwrite: bool, ours: bool = False) -> None:
 
     `ours` says that the folder holds earlier output of the same command, which may be added to.
     """
-    nearest = _nearest_existing(out)
+    nearest = nearest_existing(out)
     if not nearest.is_dir():
-        raise SegrowError(f"Cannot write to {out}: {nearest} is a file, not a folder.")
+        kind = "a file" if nearest.exists() else "a broken link"
+        raise SegrowError(f"Cannot write to {out}: {nearest} is {kind}, not a folder.")
     if not is_writable(out):
         raise SegrowError(f"Cannot write to {out}: {nearest} is read-only.")
     if out.exists() and not (overwrite or ours) and visible_entries(out):
@@ -133,44 +141,11 @@ def check_file(path: PathLike, suffixes: tuple[str, ...], *, overwrite: bool) ->
     return file
 
 
-def write_file(file: Path, data: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(file, data)
-
-
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries in name order, without hidden files and what file managers leave."""
     litter = ("__MACOSX", "Thumbs.db", "desktop.ini")
     return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name not in litter)
 
 
-@contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """Yield a temporary folder that becomes `out` if the block succeeds.
-
-    Where `out` exists, files of the same name are replaced and all others are kept.
-    """
-    stage = _nearest_existing(out) / f".segrow-{path_key(out.resolve())}.partial"
-    try:
-        shutil.rmtree(stage, ignore_errors=True)  # What a killed process left.
-        stage.mkdir()
-        yield stage
-        _move_into_place(stage, out)
-    except OSError as error:
-        raise SegrowError(f"Cannot write to {out}: {error.strerror or error}.") from None
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-
-
-def _move_into_place(source: Path, target: Path) -> None:
-    if source.is_dir() and target.is_dir():
-        # JSON files describe the others, so they come last.
-        for entry in sorted(source.iterdir(), key=lambda path: path.suffix == ".json"):
-            _move_into_place(entry, target / entry.name)
-    else:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        source.replace(target)
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(place for place in (path, *path.absolute().parents) if place.exists())
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))

@@ -10,15 +10,20 @@ from segrow.api import Model, load, train
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import Sample
 from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
+from segrow.engine.state import check_replaceable, is_model
 from segrow.evidence.pages import write_page
 from segrow.evidence.subjects import Subject
-from segrow.files import PathLike, check_output, staged
+from segrow.files import PathLike, visible_entries
 from segrow.metrics.scores import Scores
 from segrow.metrics.tables import Table, as_text, figure
 from segrow.opening import open_for_showing
 from segrow.settings import Tree
+from segrow.workspace import claimed
+from segrow.workspace.checksums import not_replaced
+from segrow.workspace.folders import OutputFolder
 
 NEW_CLASS, RARE_CLASS = "cone", "cyclist"
+MODELS = ("before", "before-saf", "finetune", "graft", "saf")
 STORY = (
     "These street scenes are generated, not photographed. A model learned seven classes. It was "
     "then shown 30 new images in which only cones are labelled and no cyclist appears."
@@ -34,14 +39,30 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
     Returns the summary as text. Models that an earlier run finished are reused.
     """
     folder = Path(out).expanduser()
+    data = OutputFolder(folder / "data")
+
+    def check() -> None:
+        OutputFolder(folder).check_folders(["data", *MODELS])
+        if data.path.is_dir() and not data.index() and (theirs := visible_entries(data.path)):
+            raise not_replaced(theirs)
+        data.check(data.written())
+        for name in MODELS:
+            if overwrite or not is_model(folder / name):
+                check_replaceable(folder / name)
+
+    with claimed(folder, overwrite=overwrite, ours=bool(data.index()), check=check):
+        with data.staged() as stage:
+            _write_scenes(stage)
+            data.commit(stage, {})
+        return _tell_story(folder, overwrite, device)
+
+
+def _tell_story(folder: Path, overwrite: bool, device: str) -> str:
     streets, cones = folder / "data" / "streets", folder / "data" / "cones"
-    check_output(folder, overwrite=overwrite, ours=streets.is_dir() and cones.is_dir())
-    with staged(folder) as stage:
-        _write_scenes(stage / "data")
 
     def finished(name: str, make: Callable[[], Model]) -> Model:
-        if overwrite or not (folder / name).exists():
-            make().save(folder / name, overwrite=overwrite)
+        if overwrite or not is_model(folder / name):
+            make().save(folder / name, overwrite=True)
         return load(folder / name, device=device)
 
     old_classes = [name for name in CLASSES if name != NEW_CLASS]
@@ -63,8 +84,10 @@ def demo(out: PathLike = "segrow-demo", *, overwrite: bool = False, device: str 
     starts = {"finetune": "before", "saf": "before saf", "graft": "before"}
     subjects = [_subject(name, [start, name], models, scores) for name, start in starts.items()]
     shown = open_for_showing(streets, None, None, ())
-    write_page(folder / "report.html", subjects, shown, title="Adding a class", opening=STORY)
-    where = f"Before-and-after pictures: {folder / 'report.html'}"
+    page = write_page(
+        folder / "report.html", subjects, shown, title="Adding a class", opening=STORY
+    )
+    where = f"The report, which shows the generated photos before and after: {page}"
     own = f"On your own data, in the form of {streets}:\n{COMMANDS}"
     return "\n\n".join([STORY, as_text(_table(scores)), _outcome(scores), where, own])
 

@@ -1,5 +1,6 @@
 """The commands' options, and the settings that they give."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +13,11 @@ from segrow.files import existing
 Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder or annotation file.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace what segrow wrote to --out, if unchanged.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Classes = Annotated[str | None, Option(metavar="A,B", help="Use only these classes' labels.")]
+Classes = Annotated[list[str] | None, Option(metavar="A,B", help="Use only these classes' labels.")]
 Map = Annotated[
     list[str] | None, Option(metavar="THEIRS=OURS", help="Rename or merge DATA's classes.")
 ]
@@ -49,6 +52,12 @@ Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="A file of sett
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 Check = Annotated[
     Path | None, Option(metavar="OLD_DATA", help="Score the old classes before and after.")
+]
+Bands = Annotated[
+    str | None, Option(metavar="R,G,B", help="Which bands of a photo to use, counted from 1.")
+]
+Weights = Annotated[
+    Path | None, Option(metavar="FILE", help="The new place of the model's frozen backbone.")
 ]
 
 # For a model that was made elsewhere.
@@ -95,11 +104,16 @@ def given_settings(context: typer.Context, arguments: dict[str, Any]) -> dict[st
 def parse_renames(
     pairs: list[str] | None, option: str = "--map", form: str = "theirs=ours"
 ) -> dict[str, str]:
+    """Commas part several pairs. In a text that holds just one, they belong to its names."""
     renames: dict[str, str] = {}
-    for pair in (pair for text in pairs or () for pair in text.split(",")):
+    texts = (text.split(",") if text.count("=") > 1 else [text] for text in pairs or ())
+    for pair in chain.from_iterable(texts):
         theirs, _, ours = (part.strip() for part in pair.partition("="))
         if not (theirs and ours):
-            raise SegrowError(f"{option} is written {form}, not '{pair}'.")
+            raise SegrowError(
+                f"{option} is written {form}, not '{pair}'. "
+                f"A name with a comma needs a {option} of its own."
+            )
         if renames.setdefault(theirs, ours) != ours:
             raise SegrowError(f"{option} renames '{theirs}' twice.")
     return renames

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import segrow
 from segrow.cli.options import (
     PREPROCESSING,
+    Bands,
     BatchSize,
     Channels,
     Check,
@@ -34,16 +35,19 @@ from segrow.cli.options import (
     SourceClasses,
     Split,
     Task,
+    Weights,
     White,
     given_settings,
     parse_renames,
 )
 from segrow.errors import SegrowError
-from segrow.files import check_file, check_output, existing
+from segrow.files import existing
 from segrow.metrics.tables import as_text, scores_table
 from segrow.report.results import results_table
 from segrow.report.tables import review_text
 from segrow.team import is_follower
+from segrow.workspace import beside, check_outside
+from segrow.workspace.checksums import PICTURE_SUFFIXES, check_file, free_name, write_picture
 
 
 def demo(
@@ -72,13 +76,13 @@ def train(
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
+    bands: Bands = None,
 ) -> None:
     """Train a first model."""
-    check_output(out, overwrite=overwrite)
-    chosen = {"classes": classes, "map": parse_renames(map), "split": split, "out": out}
-    trained = segrow.train(
-        existing(data), **given_settings(context, chosen | {"overwrite": overwrite})
-    )
+    chosen = {"classes": classes or None, "map": parse_renames(map), "split": split, "out": out}
+    reading = {"network.photos.bands": bands} if bands else {}
+    settings = given_settings(context, chosen | reading | {"overwrite": overwrite})
+    trained = segrow.train(existing(data), **settings)
     scores = trained.steps[-1].scores
     _announce(
         trained,
@@ -111,6 +115,8 @@ def learn(
     config: Config = None,
     assignments: Set = None,
     overwrite: Overwrite = False,
+    bands: Bands = None,
+    weights: Weights = None,
     source_classes: SourceClasses = None,
     mean: Mean = None,
     deviation: Deviation = None,
@@ -123,15 +129,14 @@ def learn(
     from segrow.hub import found_or_fetched
 
     folder = found_or_fetched(source)
-    _check_second_model(folder, out, overwrite)
-    sheet = preview and check_file(preview, (".jpg", ".jpeg", ".png"), overwrite=overwrite)
+    check_outside(out, [folder])
+    sheet = preview and check_file(preview, PICTURE_SUFFIXES, overwrite=overwrite)
     shown = {"map": parse_renames(map), "split": split}
-    chosen = {"classes": classes, "check": check, "out": out, "overwrite": overwrite}
+    chosen = {"classes": classes or None, "check": check, "out": out, "overwrite": overwrite}
     settings = given_settings(context, chosen | shown)
     old = _starting_point(folder, context.params, settings.get("device", "auto"))
     if sheet and isinstance(old, segrow.Adopted):
-        sheet.parent.mkdir(parents=True, exist_ok=True)
-        old.preview(data, split=split).save(sheet)
+        write_picture(sheet, old.preview(data, split=split))
         print(f"Wrote {sheet}. If it looks right, run this again without --preview.")
         return
     new = old.learn(data, **settings)
@@ -145,13 +150,14 @@ def edit(
     rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a class.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="A,B", help="Drop these classes.")] = None,
     overwrite: Overwrite = False,
+    weights: Weights = None,
 ) -> None:
     """Rename and drop a model's classes."""
     if not (rename or drop):
         raise SegrowError("Give --rename old=new, --drop name, or both.")
-    _check_second_model(folder, out, overwrite)
+    check_outside(out, [folder])
     renames = parse_renames(rename, "--rename", "old=new")
-    edited = segrow.load(folder).edit(rename=renames, drop=",".join(drop or ()))
+    edited = segrow.load(folder, weights=weights).edit(rename=renames, drop=drop)
     edited.save(out, overwrite=overwrite)
     _announce(edited, out)
 
@@ -186,7 +192,7 @@ def bench(
     chosen |= {"seeds": seeds, "orders": orders}
     results = segrow.bench(recipe, **given_settings(context, chosen | {"overwrite": overwrite}))
     print(as_text(results_table(results)))
-    print(f"The report: {out / results.get('runs', [''])[0] / 'report.html'}")
+    _announce_report(free_name(out.expanduser() / results.get("runs", [""])[0] / "report.html"))
 
 
 def _starting_point(
@@ -195,31 +201,25 @@ def _starting_point(
     classes = options["source_classes"]
     preprocessing = {name: options[name] for name in PREPROCESSING if options[name]}
     if folder.is_file() or (folder / "config.json").exists():
+        if options["bands"] or options["weights"]:
+            raise SegrowError("--bands and --weights are for a segrow model, not an adopted one.")
         return segrow.adopt(folder, classes, **preprocessing)
     if preprocessing or classes or options["preview"]:
         raise SegrowError(
             f"{options['source']} is no ONNX or transformers model, "
             "so it takes no class list, preprocessing or preview."
         )
-    return segrow.load(folder, device=device)
-
-
-def _check_second_model(folder: Path, out: Path, overwrite: bool) -> None:
-    if out.expanduser().resolve().is_relative_to(existing(folder).resolve()):
-        raise SegrowError(
-            f"{out} is in the input model, which is never changed. Choose another --out."
-        )
-    check_output(out, overwrite=overwrite)
+    return segrow.load(folder, device=device, weights=options["weights"], bands=options["bands"])
 
 
 def _leave_report(model: "segrow.Model", out: Path, data: Path, options: dict[str, Any]) -> None:
-    from segrow.report.page import MARKER
-    from segrow.workspace import beside
+    if not is_follower() and (usual := beside(out.expanduser(), "report.html")):
+        model.report(page := free_name(usual), data, **options, overwrite=True)
+        _announce_report(page)
 
-    page = beside(out.expanduser(), "report.html")
-    if page and not is_follower() and (not page.exists() or MARKER.encode() in page.read_bytes()):
-        model.report(page, data, **options, overwrite=True)
-        print(f"Before and after: {page}")
+
+def _announce_report(page: Path) -> None:
+    print(f"The report shows photos, so share it as you would share them: {page}")
 
 
 def _announce(model: "segrow.Model", out: Path, results: str = "") -> None:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import segrow
 from segrow.cli.options import (
     AsJson,
+    Bands,
     Data,
     Device,
     Map,
@@ -17,6 +18,7 @@ from segrow.cli.options import (
     Overwrite,
     Split,
     Task,
+    Weights,
     parse_renames,
 )
 from segrow.errors import counted
@@ -32,9 +34,11 @@ def predict(
     out: Out,
     device: Device = None,
     overwrite: Overwrite = False,
+    bands: Bands = None,
+    weights: Weights = None,
 ) -> None:
     """Write a mask and an overlay for each image."""
-    model = segrow.load(folder, device=device or "auto")
+    model = segrow.load(folder, device=device or "auto", weights=weights, bands=bands)
     count = model.predict_files(images, out, overwrite=overwrite)
     print(f"Wrote {counted(count, 'mask')} to {out / 'masks'}, with overlays beside them.")
 
@@ -47,10 +51,19 @@ def evaluate(
     task: Task = None,
     device: Device = None,
     as_json: AsJson = False,
+    bands: Bands = None,
+    weights: Weights = None,
 ) -> None:
     """Score a model, or a folder of predicted masks."""
     scores = segrow.evaluate(
-        folder, data, map=parse_renames(map), split=split, task=task, device=device or "auto"
+        folder,
+        data,
+        map=parse_renames(map),
+        split=split,
+        task=task,
+        device=device or "auto",
+        weights=weights,
+        bands=bands,
     )
     result = scores.as_json()
     print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
@@ -81,16 +94,18 @@ def report(
 ) -> None:
     """Write one page on what was learned and what it cost."""
     segrow.write_report(paths, out, data, map=parse_renames(map), split=split, overwrite=overwrite)
-    print(f"Wrote {out}.")
+    shows = "shows" if data else "may show"  # It also pictures a model's memory.
+    print(f"Wrote {out}. It {shows} photos, so share it as you would share them.")
 
 
 def export(
     folder: ModelSource,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     overwrite: Overwrite = False,
+    weights: Weights = None,
 ) -> None:
     """Write a model as ONNX, for any image size."""
-    agreements = segrow.load(folder, device="cpu").export(out, overwrite=overwrite)
+    agreements = segrow.load(folder, device="cpu", weights=weights).export(out, overwrite=overwrite)
     found = " and ".join(f"{share:.2f}% at {size}" for size, share in agreements.items())
     print(f"Wrote {out}. Its pixels agree with PyTorch's on {found}.")
 

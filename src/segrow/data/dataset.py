@@ -1,7 +1,7 @@
 """A data set: light records that are read on demand, and the classes that they label."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +46,8 @@ class Dataset:
     """What the reader skipped. It does not stop training."""
     has_shapes: bool = False
     """Whether labels may lie under others, so that hiding a class changes the rest."""
+    file_ids: Mapping[str, int] = field(default_factory=dict)
+    """By their names in the files, the classes' category ids, if the format has those."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
@@ -74,6 +76,15 @@ class Dataset:
     @property
     def thing_classes(self) -> frozenset[str]:
         return frozenset(new for old, new in self.names.items() if old in self.things)
+
+    @property
+    def category_ids(self) -> dict[str, int]:
+        """Merged classes have the id of the one whose name they bear, or else of the first."""
+        ids: dict[str, int] = {}
+        for old, new in self.names.items():
+            if old in self.file_ids and (old == new or new not in ids):
+                ids[new] = self.file_ids[old]
+        return ids
 
     def __len__(self) -> int:
         return len(self.records)

@@ -46,6 +46,7 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
         ),
         tuple(_renamed(step, names) for step in state.steps),
         {name: tensors for name, tensors in memory.items() if tensors},
+        {kept[name]: id for name, id in state.category_ids.items() if name in kept},
     )
 
 

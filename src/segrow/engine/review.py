@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from segrow.data.dataset import Dataset
+from segrow.data.photo_sets import rendered
 from segrow.data.sample import UNLABELLED
 from segrow.engine.feature_cache import cached_features
 from segrow.engine.state import ModelState
@@ -27,7 +28,7 @@ Moves = dict[str, float | None]
 def moves_on_images(old: Predictor, new: Segmenter, data: Dataset) -> Moves:
     """Over the pixels that `data` leaves unlabelled, where nothing was meant to change."""
     counts = np.zeros((2, len(old.predicted_classes)))
-    chosen = data.spread(MOST_IMAGES)
+    chosen = rendered(data.spread(MOST_IMAGES), new.network.settings.photos)
     for sample in track(chosen, len(chosen), "Comparing with the old model"):
         free = sample.labels.ids == UNLABELLED
         before, after = (model.segment(sample.image)[free] for model in (old, new))

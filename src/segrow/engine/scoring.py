@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from segrow.data.dataset import Dataset
 from segrow.data.images import Pixels
+from segrow.data.photo_sets import rendered
 from segrow.data.sample import Labels, Task
 from segrow.engine.feature_cache import cached_features
 from segrow.engine.state import ModelState
@@ -22,6 +23,7 @@ T = TypeVar("T")
 def score_model(state: ModelState, data: Dataset, task: Task | None = None) -> Scores:
     """Score at `task`, by default the model's. `data` must have been opened for it."""
     segmenter, classes = state.segmenter, state.segmenter.predicted_classes
+    data = rendered(data, segmenter.network.settings.photos)
     if (task or segmenter.task) == "panoptic":
         scores = score_segments(partial(_pairs, segmenter.find_segments, data), classes, data)
     else:

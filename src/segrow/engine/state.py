@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,23 +17,17 @@ from segrow.data.sample import Task
 from segrow.engine.devices import find_device
 from segrow.engine.tensors import flatten, storable, tensor_digest, unflatten
 from segrow.errors import SegrowError
-from segrow.files import (
-    PathLike,
-    check_document,
-    existing,
-    read_json,
-    staged,
-    write_json,
-    write_whole,
-)
+from segrow.files import PathLike, check_document, digest, existing, read_json
 from segrow.methods.component import PIXELS
 from segrow.models import find_architecture
+from segrow.models.backbone_search import with_backbone_found
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.host import Host
 from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
-from segrow.settings import validate
+from segrow.settings import merge, validate
 from segrow.team import team
+from segrow.workspace.folders import OutputFolder, current
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
@@ -83,6 +77,8 @@ class LearnedClass(BaseModel):
     step: int
     thing: bool = False
     dropped: bool = False
+    category_id: int | None = None
+    """Its number in the data set that it was learned from, if that numbers its classes."""
 
 
 class Manifest(BaseModel):
@@ -114,6 +110,8 @@ class ModelState:
     segmenter: Segmenter
     steps: tuple[StepRecord, ...]
     memory: Memory
+    category_ids: Mapping[str, int] = field(default_factory=dict)
+    """The numbers that their data sets give to classes, as COCO's categories have."""
 
     @property
     def base_classes(self) -> frozenset[str]:
@@ -130,9 +128,39 @@ class ModelState:
         """Of its weights and memory."""
         return tensor_digest(flatten({"": self.segmenter.network.state_dict(), **self.memory}))
 
+    def prediction_digest(self) -> str:
+        """Of all that decides its predictions. Saving, loading and moving it do not change that."""
+        segmenter, host = self.segmenter, self.segmenter.host
+        parts = [
+            tensor_digest(segmenter.network.state_dict()),
+            segmenter.network.settings.model_dump(mode="json", exclude={"weights", "revision"}),
+            [segmenter.task, segmenter.classes, segmenter.predicted_classes],
+            [sorted(segmenter.things), dict(self.category_ids)],
+            host and [hashlib.sha256(host.graph).hexdigest(), host.outputs],
+        ]
+        return digest(parts)
+
+    def numbered(self, previous: "ModelState | None", ids: Mapping[str, int]) -> "ModelState":
+        """A copy with the category ids of `previous`, and those of `ids` that are still free."""
+        kept = dict(previous.category_ids) if previous else {}
+        for name in self.steps[-1].classes:
+            if name in ids and ids[name] not in kept.values():
+                kept.setdefault(name, ids[name])
+        return replace(self, category_ids=kept)
+
     def noting(self, **changes: Any) -> "ModelState":
         """A copy with more on record about the last step."""
         return replace(self, steps=(*self.steps[:-1], self.steps[-1].model_copy(update=changes)))
+
+
+def is_model(folder: Path) -> bool:
+    return current(folder / MANIFEST).exists()
+
+
+def check_replaceable(out: Path, *, with_host: bool = False) -> None:
+    """Refuse a folder in which saving a model would replace anything but an unchanged model."""
+    folder = OutputFolder(out, MANIFEST)
+    folder.check([WEIGHTS, MEMORY, *[HOST] * with_host, *folder.written()])
 
 
 def save_state(state: ModelState, out: Path) -> None:
@@ -168,22 +196,20 @@ def _write_folder(state: ModelState, out: Path) -> None:
                 step=first_step[name],
                 thing=name in segmenter.things,
                 dropped=name in segmenter.dropped,
+                category_id=state.category_ids.get(name),
             )
             for name in segmenter.classes
         ],
         steps=list(state.steps),
         holds_pixels=state.holds_pixels,
         host_outputs=list(segmenter.host.outputs) if segmenter.host else None,
-        sha256={name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+        sha256={},
     )
-    with staged(out) as stage:
-        for name, data in files.items():
-            write_whole(stage / name, data)
-        write_json(stage / MANIFEST, manifest.model_dump(mode="json"))
+    OutputFolder(out, MANIFEST).write(files, manifest.model_dump(mode="json"))
 
 
 def read_manifest(path: PathLike) -> Manifest:
-    file = existing(path) / MANIFEST
+    file = current(existing(path) / MANIFEST)
     _check_inside(file)
     if not file.is_file():
         raise SegrowError(f"{path} is not a segrow model: it has no {MANIFEST}.")
@@ -207,10 +233,18 @@ def check_folder(folder: Path) -> Manifest:
     return manifest
 
 
-def load_state(path: PathLike, device: str = "auto") -> ModelState:
+def load_state(
+    path: PathLike,
+    device: str = "auto",
+    weights: PathLike | None = None,
+    bands: str | Sequence[int] | None = None,
+) -> ModelState:
     folder, manifest = existing(path), read_manifest(path)
     architecture = find_architecture(manifest.architecture)
-    settings = validate(architecture.settings, manifest.network)
+    chosen = merge(manifest.network, {"photos.bands": bands} if bands else {})
+    settings = validate(architecture.settings, chosen)
+    tensors = _read_tensors(folder / WEIGHTS, manifest)
+    settings = with_backbone_found(settings, tensors, folder, weights)
     classes = tuple(learned.name for learned in manifest.classes)
     added = Counter(learned.step for learned in manifest.classes)
     with seeded(0):
@@ -218,7 +252,7 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
         for number in range(2, len(manifest.steps) + 1):
             network.grow(added[number])
     try:
-        network.load_state_dict(_read_tensors(folder / WEIGHTS, manifest))
+        network.load_state_dict(tensors)
     except RuntimeError:
         raise SegrowError(f"{folder / WEIGHTS} does not fit {folder / MANIFEST}.") from None
     memory = unflatten(_read_tensors(folder / MEMORY, manifest))
@@ -230,7 +264,8 @@ def load_state(path: PathLike, device: str = "auto") -> ModelState:
     segmenter = Segmenter(
         network, classes, manifest.background, manifest.task, things, dropped=dropped, host=host
     )
-    return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory)
+    ids = {one.name: one.category_id for one in manifest.classes if one.category_id is not None}
+    return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory, ids)
 
 
 def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -238,7 +273,7 @@ def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 def _read_checked(file: Path, manifest: Manifest) -> bytes:
-    _check_inside(file)
+    _check_inside(file := current(file))
     data = existing(file).read_bytes()
     if hashlib.sha256(data).hexdigest() != manifest.sha256.get(file.name):
         raise SegrowError(f"{file} is damaged: it differs from the checksum in {MANIFEST}.")

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from segrow.data.dataset import Dataset
+from segrow.data.photo_sets import rendered
 from segrow.engine.feature_cache import cached_features
 from segrow.errors import SegrowError
 from segrow.evidence.changes import find_changes
 from segrow.evidence.insides import galleries
 from segrow.evidence.subjects import RESULTS, Subject, subjects_in
-from segrow.files import PathLike, check_file, read_json, write_file
+from segrow.files import PathLike, read_json
 from segrow.opening import Data, Renames, open_for_showing
 from segrow.report.page import Section, render
+from segrow.workspace.checksums import check_file, free_name, write_file
 
 COMPARED, PICTURED = 24, 3
 
@@ -52,10 +54,12 @@ def write_page(
     *,
     title: str = "",
     opening: str = "",
-) -> None:
+) -> Path:
+    """Returns the page's path, which is a numbered one if a file of the user's is at `file`."""
     sections = [_section(subject, data) for subject in subjects]
     page = render(sections, results, title, opening)
-    write_file(file, page.encode(errors="backslashreplace"))
+    write_file(file := free_name(file), page.encode(errors="backslashreplace"))
+    return file
 
 
 def _section(subject: Subject, data: Dataset | None) -> Section:
@@ -63,7 +67,8 @@ def _section(subject: Subject, data: Dataset | None) -> Section:
         return Section(subject.name, subject.steps, subject.review)
     before, state = subject.models()
     classes = state.segmenter.predicted_classes
-    shown = data.renamed({}, classes).spread(COMPARED) if data else None
+    photos = state.segmenter.network.settings.photos
+    shown = rendered(data.renamed({}, classes).spread(COMPARED), photos) if data else None
     samples = [*shown.spread(PICTURED)] if shown else []
     return Section(
         subject.name,

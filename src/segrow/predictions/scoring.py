@@ -13,6 +13,7 @@ from segrow.data.census import raise_problems
 from segrow.data.class_lists import read_classes
 from segrow.data.dataset import Dataset
 from segrow.data.images import read_mask
+from segrow.data.prediction_folders import CLASS_LIST, INDEX, PANOPTIC, check_whole
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.readers.pairs import by_stem
 from segrow.data.sample import Labels, Task, by_position, values_in
@@ -20,7 +21,6 @@ from segrow.errors import SegrowError
 from segrow.files import existing, read_json
 from segrow.metrics.scores import Scores
 from segrow.metrics.splits import score_masks, score_segments
-from segrow.predictions import NOTE, PANOPTIC
 from segrow.progress import read_ahead
 
 T = TypeVar("T")
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 def score_folder(folder: Path, data: Dataset, task: Task | None) -> Scores:
     """By default as panoptic if the folder has panoptic.json."""
+    check_whole(folder)
     if not ((folder / "masks").is_dir() or (folder / PANOPTIC).exists()):
         raise SegrowError(
             f"{folder} is neither a segrow model nor predictions, which are masks/ and "
@@ -35,14 +36,14 @@ def score_folder(folder: Path, data: Dataset, task: Task | None) -> Scores:
         )
     panoptic = task == "panoptic" if task else (folder / PANOPTIC).exists()
     scores = _score_panoptic(folder, data) if panoptic else _score_semantic(folder, data)
-    note = read_json(folder / NOTE) if (folder / NOTE).exists() else None
+    note = read_json(folder / INDEX) if (folder / INDEX).exists() else None
     if isinstance(note, dict) and "base" in note:
         return replace(scores, base_classes=frozenset(note["base"]))
     return scores
 
 
 def _score_semantic(folder: Path, data: Dataset) -> Scores:
-    classes = read_classes(folder / "classes.txt")
+    classes = read_classes(folder / CLASS_LIST)
     paths = _pair(data, by_stem(folder / "masks"), folder / "masks")
     data, meanings = data.renamed({}, classes), by_position(classes)
 

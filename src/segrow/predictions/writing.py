@@ -1,72 +1,97 @@
 """Writing a folder of predictions."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from segrow.data.images import find_images
+from segrow.data.prediction_folders import CLASS_LIST, LEGEND, PANOPTIC
 from segrow.engine.state import ModelState
-from segrow.files import read_json, staged, write_json
-from segrow.predictions import NOTE, PANOPTIC, PICTURE_FOLDERS, coco
-from segrow.predictions.frames import SUFFIXES, OverlayFilms, count_frames, frames
+from segrow.errors import SegrowError, counted
+from segrow.files import read_json, write_json
+from segrow.models.segmenter import Segmenter
+from segrow.predictions import coco
+from segrow.predictions.frames import Frame, Frames
+from segrow.predictions.plans import Plan
 from segrow.predictions.prediction import Prediction
+from segrow.predictions.videos import OverlayVideo
 from segrow.progress import track
 from segrow.report.pictures import legend
 from segrow.workspace import claimed
+from segrow.workspace.folders import current
 
 
 def write_predictions(
     state: ModelState, files: Mapping[str, Path], out: Path, *, overwrite: bool
 ) -> int:
-    """Write all of the predictions or none. Earlier ones of the same classes are added to."""
+    """Write all of the predictions or none. Earlier ones of the same model are added to."""
     segmenter, classes = state.segmenter, list(state.segmenter.predicted_classes)
-    note = {"task": segmenter.task, "classes": classes, "base": sorted(state.base_classes)}
-    earlier = read_json(out / NOTE) if (out / NOTE).exists() else None
-    kept = (
-        read_json(out / PANOPTIC)["annotations"]
-        if earlier == note and (out / PANOPTIC).exists()
-        else []
+    frames, is_panoptic = (
+        Frames(files, segmenter.network.settings.photos),
+        segmenter.task != "semantic",
     )
-    annotations = {entry["file_name"]: entry for entry in kept}
-    with (
-        claimed(out, overwrite=overwrite, ours=earlier == note),
-        staged(out) as stage,
-        closing(OverlayFilms(stage / "overlays")) as films,
-    ):
-        count = 0
-        for frame in track(frames(files), count_frames(files), "Predicting"):
-            prediction, name, count = Prediction.of(segmenter, frame.image), frame.name, count + 1
-            _save(prediction.mask_image(), stage / "masks" / f"{name}.png")
-            if frame.rate:
-                films.add(frame, prediction.overlay())
-            else:
-                _save(prediction.overlay(), stage / "overlays" / f"{name}.jpg", quality=90)
-            if prediction.panoptic:
-                png, annotations[f"{name}.png"] = coco.encode(name, prediction.panoptic, classes)
-                _save(png, stage / "panoptic" / f"{name}.png")
-        if annotations:
-            categories = coco.categories(classes, segmenter.things)
-            document = {"annotations": list(annotations.values()), "categories": categories}
-            write_json(stage / PANOPTIC, document)
-        (stage / "classes.txt").write_text("\n".join([*classes, ""]), encoding="utf-8")
-        legend(classes).save(stage / "legend.png")
-        write_json(stage / NOTE, note)
-        if earlier and earlier != note:
-            _remove_predictions(out)
+    plan = Plan.of(frames, out, state.prediction_digest(), is_panoptic=is_panoptic)
+    check, ours = partial(plan.check, overwrite=overwrite), bool(plan.folder.index())
+    with claimed(out, overwrite=overwrite, ours=ours, check=check), plan.folder.staged() as stage:
+        kept, sources, count = plan.kept(), {}, 0
+        document = coco.PanopticDocument(classes, segmenter.things, state.category_ids)
+        if is_panoptic and kept and current(out / PANOPTIC).exists():
+            names = {mask for source in kept.values() for mask in source.masks}
+            document.keep(read_json(current(out / PANOPTIC)), names)
+        tracked = track(frames, frames.stated_count(), "Predicting")
+        for name, own in groupby(tracked, lambda frame: frame.source):
+            masks = []
+            for frame, found in _write_pictures(segmenter, own, stage):
+                masks.append(frame.name)
+                if found.panoptic:
+                    photo = frame.name + (files[name].suffix if frame.name == name else ".png")
+                    png = document.add(frame.name, photo, found.panoptic)
+                    _save(png, stage / "panoptic" / f"{frame.name}.png")
+            sources[name] = plan.sources[name].model_copy(update={"masks": masks})
+            count += len(masks)
+        if is_panoptic:
+            write_json(stage / PANOPTIC, document.as_json())
+        (stage / CLASS_LIST).write_text("\n".join([*classes, ""]), encoding="utf-8")
+        legend(classes).save(stage / LEGEND)
+        index = {
+            "task": segmenter.task,
+            "classes": classes,
+            "base": sorted(state.base_classes),
+            "model": plan.model,
+            "sources": {name: source.model_dump() for name, source in (kept | sources).items()},
+        }
+        plan.folder.commit(stage, index, plan.files_of(kept))
+    frames.raise_losses(f"Wrote {counted(count, 'mask')} to {out / 'masks'} for all the rest.")
     return count
 
 
-def _remove_predictions(out: Path) -> None:
-    """Masks of other classes would be misread through the new classes.txt."""
-    (out / PANOPTIC).unlink(missing_ok=True)
-    for folder in filter(Path.is_dir, (out / name for name in PICTURE_FOLDERS)):
-        for file in [*find_images(folder, SUFFIXES)]:
-            file.unlink()
+def _write_pictures(
+    segmenter: Segmenter, frames: Iterable[Frame], stage: Path
+) -> Iterator[tuple[Frame, Prediction]]:
+    """Predict the frames of one file, and write their masks and overlays."""
+    video = None
+    for frame in frames:
+        prediction = Prediction.of(segmenter, frame.image)
+        _save(prediction.mask_image(), stage / "masks" / f"{frame.name}.png")
+        overlay, overlays = prediction.overlay(), stage / "overlays"
+        if frame.rate:
+            video = video or OverlayVideo(
+                overlays / f"{frame.source}.mp4", frame.rate, overlay.size
+            )
+            video.add(overlay)
+        else:
+            _save(overlay, overlays / f"{frame.name}.jpg", quality=90)
+        yield frame, prediction
+    if video:
+        video.finish()
 
 
 def _save(picture: Image.Image, path: Path, **options: Any) -> None:
+    # A photo may have the name of a video's frame, and a disk may not tell A from a.
+    if path.exists():
+        raise SegrowError(f"Two of the files would both give {path.name}. Rename one.")
     path.parent.mkdir(parents=True, exist_ok=True)
     picture.save(path, **options)

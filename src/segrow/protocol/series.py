@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import stdev
@@ -12,6 +13,7 @@ from segrow.engine.state import MANIFEST
 from segrow.errors import SegrowError
 from segrow.files import PathLike
 from segrow.metrics.scores import mean
+from segrow.protocol.folders import check_run
 from segrow.protocol.jobs import resolve_configs
 from segrow.protocol.run import run_once, write_results
 from segrow.recipes import find_recipe
@@ -51,13 +53,17 @@ def bench(
     scenarios = {f"order-{k + 1}-": scenario.in_order(k) for k in range(orders or 0)}
     single = seeds == 1 and not scenarios
     ours = any(root.glob(f"{'' if single else '*seed-*/'}*/step-1/{MANIFEST}"))
-    with teamwork(training), claimed(root, overwrite=overwrite, ours=ours) as workspace:
+    planned = {}
+    for (prefix, ordered), count in product((scenarios or {"": scenario}).items(), range(seeds)):
+        own = given if single else given | {"seed": training.seed + count}
+        planned[root if single else root / f"{prefix}seed-{own['seed']}"] = ordered, own
+    check = partial(check_run, root, list(planned), names, overwrite=overwrite)
+    with (
+        teamwork(training),
+        claimed(root, overwrite=overwrite, ours=ours, check=check) as workspace,
+    ):
         runs = {}
-        for (prefix, ordered), count in product(
-            (scenarios or {"": scenario}).items(), range(seeds)
-        ):
-            own = given if single else given | {"seed": training.seed + count}
-            folder = root if single else root / f"{prefix}seed-{own['seed']}"
+        for folder, (ordered, own) in planned.items():
             configs = {name: resolve_configs(chosen, own, name) for name in names}
             place = replace(workspace, out=folder)
             runs[folder.name] = run_once(chosen.name, ordered, configs, data, holdout, place)

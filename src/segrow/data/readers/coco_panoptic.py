@@ -56,6 +56,7 @@ class PanopticFile:
         pairs = list(zip(document.categories, names, strict=True))
         self._path, self._names = path, {category.id: name for category, name in pairs}
         self.classes = list(dict.fromkeys(names))
+        self.category_ids = {name: category.id for category, name in reversed(pairs)}
         self.things = [name for category, name in pairs if category.isthing]
         self.pngs = files = by_stem(pngs)
         self.readers: dict[str, Callable[[], Labels]] = {
@@ -113,5 +114,11 @@ def _open(path: Path, pngs: Path, folder: Path) -> Dataset:
     ]
     names = {name: name for name in file.classes if name != BACKGROUND}
     return Dataset(
-        str(path), records, names, BACKGROUND in file.classes, problems, frozenset(file.things)
+        str(path),
+        records,
+        names,
+        BACKGROUND in file.classes,
+        problems,
+        frozenset(file.things),
+        file_ids=file.category_ids,
     )

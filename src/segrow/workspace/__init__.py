@@ -1,7 +1,7 @@
 """A command's claim on its output folder, and the place for its checkpoints."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from segrow.errors import SegrowError
-from segrow.files import check_output, is_writable, path_key
+from segrow.files import PathLike, check_output, is_writable, path_key
 from segrow.team import team
 
 CHECKPOINT_SUFFIX = ".checkpoint"
@@ -32,19 +32,39 @@ def beside(out: Path, ending: str) -> Path | None:
     return target.with_name(f"{target.name}-{ending}") if is_writable(target.parent) else None
 
 
+def check_outside(out: PathLike | None, models: Iterable[Path]) -> None:
+    """Refuse an output folder that is, or lies in, one of the input `models`."""
+    if out is None:
+        return
+    target = Path(out).expanduser().resolve()
+    places = [place for place in (target, *target.parents) if place.exists()]
+    if any(model.samefile(place) for model in models if model.exists() for place in places):
+        raise SegrowError(
+            f"{out} is in the input model, which is never changed. Choose another --out."
+        )
+
+
 @contextmanager
-def claimed(out: Path, *, overwrite: bool, ours: bool = False) -> Iterator[Workspace]:
+def claimed(
+    out: Path, *, overwrite: bool, ours: bool = False, check: Callable[[], None] = lambda: None
+) -> Iterator[Workspace]:
     """Keep other processes off `out`. If the block fails, its checkpoints stay for the next try.
 
     They lie in a hidden folder beside `out`, so that `out` appears only when it is whole.
+    `check` refuses files that are in the way, so that --overwrite is suggested only if it helps.
     """
+
+    def check_all() -> None:
+        check()
+        check_output(out, overwrite=overwrite, ours=ours)
+
     with ExitStack() as held:
-        yield team().lead(lambda: held.enter_context(_locked(out, overwrite, ours)))
+        yield team().lead(lambda: held.enter_context(_locked(out, overwrite, check_all)))
 
 
 @contextmanager
-def _locked(out: Path, overwrite: bool, ours: bool) -> Iterator[Workspace]:
-    check_output(out, overwrite=overwrite, ours=ours)
+def _locked(out: Path, overwrite: bool, check: Callable[[], None]) -> Iterator[Workspace]:
+    check()
     target = out.resolve()
     home = target.parent if is_writable(target.parent) else target
     created = [path for path in (home, *home.parents) if not path.exists()]
@@ -58,7 +78,7 @@ def _locked(out: Path, overwrite: bool, ours: bool) -> Iterator[Workspace]:
     finished = False
     try:
         with lock:
-            check_output(out, overwrite=overwrite, ours=ours)  # That one may just have finished.
+            check()  # That one may just have finished.
             yield Workspace(out, folder, overwrite)
         finished = True
     finally:
