@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MINIMUM ?= .venv/minimum
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-minimum lint bench gpu-check
 
 setup: .venv/installed
 
@@ -16,8 +17,19 @@ demo: setup
 test: setup
 	$(BIN)/python -m pytest
 
+# The tests, with every dependency at the least version that pyproject.toml allows.
+test-minimum:
+	$(PYTHON) -m venv $(MINIMUM)
+	$(PYTHON) tests/minimum_versions.py > $(MINIMUM)/constraints.txt
+	$(MINIMUM)/bin/python -m pip install --quiet --constraint $(MINIMUM)/constraints.txt --editable ".[dev]"
+	$(MINIMUM)/bin/python -m pytest $(TESTS)
+
 bench: setup
 	$(BIN)/python benchmarks/speed
+
+# It installs nothing, so it needs no network. Without .venv, PYTHON must have segrow[onnx].
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(OPTIONS)
 
 lint: setup
 	$(BIN)/ruff check .
