@@ -45,6 +45,15 @@ def test_deeplab_stores_no_pixels_unless_asked(name, streets):
     assert (model.steps[0].method, model.holds_pixels) == ("mib", False)
 
 
+@pytest.mark.parametrize(
+    "model", ["dino-s", "mask2former-dino-s", "mask2former-r18", "deeplabv3-r18"]
+)
+def test_a_backbone_of_another_kind_gets_a_message(model, streets):
+    network = {"backbone": "swin_tiny_patch4_window7_224", "pretrained": False}
+    with pytest.raises(segrow.SegrowError, match=r"swin_tiny.* this model needs"):
+        segrow.train(streets, model=model, network=network, **QUICK)
+
+
 def test_a_compiled_network_trains_to_the_same_weights(streets, monkeypatch):
     graphs, compile = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731

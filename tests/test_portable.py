@@ -58,6 +58,41 @@ def test_preprocessing_is_what_was_stated(layout, sides, tmp_path):
     )
 
 
+def one_line_model(path, takes, gives, body):
+    text = f'<ir_version: 8, opset_import: ["": 13]> g ({takes} x) => ({gives} y) {{ {body} }}'
+    onnx.save(parser.parse_model(text), path)
+    return path
+
+
+@pytest.mark.parametrize("classes", [["leaf"], ["background", "leaf"], ["leaf", "background"]])
+@pytest.mark.parametrize(
+    ("gives", "last"),
+    [
+        ("float[1, 1, h, w]", "y = Identity (logit)"),
+        ("float[1, h, w, 1]", "y = Transpose <perm = [0, 2, 3, 1]> (logit)"),
+        ("float[1, h, w]", "y = ReduceMax <axes = [1], keepdims = 0> (logit)"),
+        ("float[1, 1, h, w]", "y = Sigmoid (logit)"),
+        ("bool[1, 1, h, w]", "zero = Sub (logit, logit) y = Greater (logit, zero)"),
+    ],
+)
+def test_a_binary_model_is_thresholded(gives, last, classes, tmp_path):
+    body = f"logit = ReduceMean <axes = [1]> (x) {last}"
+    path, image = one_line_model(tmp_path / "a.onnx", "float[1, 3, h, w]", gives, body), photo(9, 7)
+    found = segrow.adopt(path, classes, mean=[100.5] * 3, deviation=[60] * 3).predict(image)
+    assert found.classes == ["background", "leaf"]
+    assert np.array_equal(found.mask, image.mean(axis=2) > 100.5)
+
+
+@pytest.mark.parametrize("steps", [{}, PLAIN, {"mean": [0.5] * 3, "deviation": [0.2] * 3}])
+def test_a_model_that_takes_bytes_gets_white_as_255(steps, tmp_path):
+    shape, image = "[1, h, w, 3]", photo(9, 7)
+    path = one_line_model(
+        tmp_path / "a.onnx", f"uint8{shape}", f"float{shape}", "y = Cast <to = 1> (x)"
+    )
+    found = segrow.adopt(path, ["a", "b", "c"], **steps).predict(image)
+    assert np.array_equal(found.mask, image.argmax(axis=2))
+
+
 def test_old_predictions_change_only_where_a_new_class_claims_a_pixel(grafted, streets, tmp_path):
     old, folder = grafted
     second = segrow.load(folder)
@@ -173,6 +208,50 @@ def test_transformers_models_predict_as_they_did(kind, tmp_path):
     assert np.mean(adopted.predict(image).mask == np.array([1, 0, 2])[expected]) > (
         0.9 if by_queries else 0.999
     )
+
+
+@pytest.fixture
+def segformer(tmp_path):
+    """It has one logit, as for a binary task."""
+    torch.manual_seed(0)
+    config = their_config("Segformer")
+    config.id2label, config.label2id = {0: "leaf"}, {"leaf": 0}
+    model = transformers.SegformerForSemanticSegmentation(config).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.dim() > 1)
+    model.decode_head.classifier.bias.data -= model(torch.rand(1, 3, 64, 64)).logits.median()
+    model.save_pretrained(tmp_path)
+    return model
+
+
+def test_the_sources_own_processor_decides(segformer, tmp_path):
+    """MobileViT's turns RGB to BGR, and does not normalise."""
+    sizes = {"size": {"shortest_edge": 72}, "crop_size": {"height": 64, "width": 96}}
+    (processor := transformers.MobileViTImageProcessor(**sizes)).save_pretrained(tmp_path)
+    pixels = processor(IMAGE, do_resize=False, return_tensors="pt").pixel_values
+    logits = torch.nn.functional.interpolate(segformer(pixels).logits, (64, 96), mode="bilinear")
+    expected = (logits[0, 0] > 0).numpy()
+    assert 0.1 < expected.mean() < 0.9
+    assert np.mean(segrow.adopt(tmp_path).predict(IMAGE).mask == expected) > 0.999
+
+
+def test_a_conversion_that_differs_from_its_source_is_refused(segformer, tmp_path, monkeypatch):
+    kind = transformers.SegformerImageProcessor
+    kind(size={"height": 64, "width": 96}).save_pretrained(tmp_path)
+    body = "y = ReduceMean <axes = [1]> (x)"
+    other = one_line_model(tmp_path / "a.onnx", "float[1, 3, h, w]", "float[1, 1, h, w]", body)
+    monkeypatch.setattr("segrow.portable.sources.trace", lambda *_: onnx.load(other))
+    with pytest.raises(SegrowError, match="agrees with itself on only"):
+        segrow.adopt(tmp_path)
+
+    def with_gamma(processor, image, **options):
+        return {"pixel_values": (processor.preprocess(image, **options).pixel_values + 3) ** 2}
+
+    monkeypatch.setattr(
+        type(transformers.AutoImageProcessor.from_pretrained(tmp_path)), "__call__", with_gamma
+    )
+    with pytest.raises(SegrowError, match="does more than resize"):
+        segrow.adopt(tmp_path)
 
 
 def test_remote_code_is_never_run(tmp_path):

@@ -46,6 +46,11 @@ class Backbone(nn.Module):
         options |= {"features_only": True, "out_indices": stages}
         source = WeightSource.of(settings)._replace(pretrained=pretrained)
         stack = create_timm_model(source, **options)
+        if stack.pretrained_cfg.get("fixed_input_size"):
+            raise SegrowError(
+                f"{source.name} is not the kind of backbone that this model needs: "
+                "one with stages that take images of any size, such as a ResNet."
+            )
         self.stages: nn.Module = stack
         self.channels: list[int] = stack.feature_info.channels()
         for name, key in (("mean", "mean"), ("deviation", "std")):
@@ -69,7 +74,7 @@ def create_timm_model(source: WeightSource, **options: Any) -> Any:
         options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
     try:
         return timm.create_model(name, pretrained, **options)
-    except TypeError:  # A ResNet takes none of a ViT's options, and the other way round.
+    except (TypeError, IndexError):  # It lacks an option or a stage that is asked for.
         raise SegrowError(f"{name} is not the kind of backbone that this model needs.") from None
     except Exception as error:  # The hub's client, timm and torch each raise their own types.
         raise SegrowError(

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from timm.layers.attention import Attention
+from timm.layers.patch_embed import PatchEmbed
 from torch import Tensor, nn
 
 from segrow.errors import SegrowError
@@ -126,6 +127,9 @@ def _load(source: WeightSource) -> tuple[Any, bytes]:
     with seeded(0):  # Untrained backbones must be repeatable too.
         options = {"num_classes": 0, "dynamic_img_size": True}
         vit = create_timm_model(source, **options)
+    in_patches = isinstance(getattr(vit, "patch_embed", None), PatchEmbed)
+    if not (in_patches and getattr(vit, "dynamic_img_size", False) and hasattr(vit, "blocks")):
+        raise SegrowError(f"{source.name} is no plain ViT, which this model needs as its backbone.")
     digest = hashlib.sha256()
     for parameter in vit.parameters():
         digest.update(parameter.detach().contiguous().numpy().data)

@@ -2,44 +2,27 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field, PositiveFloat
 from torch import Tensor
 
 from segrow.data.class_lists import read_classes
-from segrow.data.names import check_class_count, respell
+from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.errors import SegrowError, first_line, needing
-from segrow.files import existing, read_json
+from segrow.files import existing
 from segrow.models.host import Host, open_session, run
+from segrow.models.pixel_head import best_of
 from segrow.portable.graphs import ModelProto, assemble, free_inputs, onnx, trace
+from segrow.portable.preprocessing import Preprocessing, measure_processor, probe_photo
 from segrow.progress import log
-from segrow.settings import Settings, split_names, validate
+from segrow.settings import validate
 
 MOST_UPSAMPLED_LOGITS = 2**27
 PROBE_SIZE = (256, 320)
-Side = Annotated[int, Field(ge=1, le=8192)]
-
-
-def _sides(value: Any) -> Any:
-    """`512`, or `640x480` as width by height."""
-    sides = str(value).lower().split("x")[::-1] if isinstance(value, str | int) else value
-    return [*sides] * 2 if isinstance(sides, Sequence) and len(sides) == 1 else sides
-
-
-class Preprocessing(Settings):
-    mean: Annotated[tuple[float, float, float], BeforeValidator(split_names)]
-    deviation: Annotated[
-        tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(split_names)
-    ]
-    """Both are in the network's channel order, for values from 0 to `white`."""
-    white: PositiveFloat | None = None
-    """By default 255 if a mean or deviation is above 1, else 1."""
-    channels: Literal["rgb", "bgr"] = "rgb"
-    size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = None
-    """(height, width). By default the network's own, or if that is free the photo's."""
+RAW_PIXELS = {"mean": (0, 0, 0), "deviation": (1, 1, 1), "white": 255}
+LEAST_AGREEMENT = 0.98
 
 
 def read_host(source: Path, classes: Path | Sequence[str] | None, given: dict[str, Any]) -> Host:
@@ -47,21 +30,32 @@ def read_host(source: Path, classes: Path | Sequence[str] | None, given: dict[st
     if isinstance(classes, Path):
         classes = read_classes(existing(classes))
     if source.is_dir():
-        network, own_classes, steps = _from_transformers(source, given)
-        return _wrapped(network, classes or own_classes, steps, source)
+        return _from_transformers(source, classes, given)
+    try:
+        network = onnx.load(source, format="protobuf")
+    except Exception as error:  # protobuf and onnx each raise their own types.
+        raise SegrowError(f"{source} is not an ONNX model: {first_line(error)}") from None
+    kinds = [one.type.tensor_type.elem_type for one in free_inputs(network.graph)]
+    if kinds == [onnx.TensorProto.UINT8]:
+        if given.keys() & RAW_PIXELS.keys():
+            log.warning("%s takes pixels from 0 to 255, so no mean or deviation is used.", source)
+        given = given | RAW_PIXELS
     if not classes or not {"mean", "deviation"} <= given.keys():
         raise SegrowError(
             f"{source} does not say what its classes are, or how its input is prepared. Give "
             "--source-classes FILE --mean A,B,C --deviation A,B,C, and check them with --preview."
         )
-    try:
-        network = onnx.load(source, format="protobuf")
-    except Exception as error:  # protobuf and onnx each raise their own types.
-        raise SegrowError(f"{source} is not an ONNX model: {first_line(error)}") from None
     return _wrapped(network, classes, validate(Preprocessing, given), source)
 
 
-def _wrapped(network: ModelProto, classes: Sequence[str], steps: Preprocessing, name: Path) -> Host:
+def _wrapped(
+    network: ModelProto,
+    classes: Sequence[str],
+    steps: Preprocessing,
+    name: Path,
+    threshold: float | None = None,
+) -> Host:
+    """`threshold` is for a network with a single score. By default its range decides."""
     check_class_count(classes, name)
     inputs = free_inputs(network.graph)
     shape = [axis.dim_value for one in inputs for axis in one.type.tensor_type.shape.dim]
@@ -71,32 +65,49 @@ def _wrapped(network: ModelProto, classes: Sequence[str], steps: Preprocessing, 
     own = tuple(shape[1:3] if channels_last else shape[2:])
     if all(own) and steps.size not in (None, own):
         raise SegrowError(f"{name} only takes images of {own[1]}x{own[0]}.")
-    size = own if all(own) else steps.size
-    sides = size or PROBE_SIZE
-    probe = np.zeros(
-        (1, *sides, 3) if channels_last else (1, 3, *sides),
-        onnx.helper.tensor_dtype_to_np_dtype(kind),
-    )
-    answer, *_ = run(open_session(network.SerializeToString()), **{inputs[0].name: probe})
-    scale = 255 / (steps.white or (255 if max(*steps.mean, *steps.deviation) > 1 else 1))
+    size, dtype = own if all(own) else steps.size, onnx.helper.tensor_dtype_to_np_dtype(kind)
+    if takes_integers := dtype.kind in "iu":
+        steps = steps.model_copy(update={"white": steps.white or 255})
+    session = open_session(network.SerializeToString())
+
+    def answer_to(photo: np.ndarray) -> np.ndarray:
+        batch = steps.normalise(photo)[None].astype(dtype)
+        batch = batch if channels_last else batch.transpose(0, 3, 1, 2)
+        return run(session, **{inputs[0].name: batch})[0]
+
+    photo = probe_photo(size or PROBE_SIZE)
+    answer, outputs = answer_to(photo), respell(classes)
+    layout = _layout(answer, len(outputs), name)
+    if layout == "one score":
+        outputs = _without_and_with(outputs, name)
+    if layout == "one score" and threshold is None:
+        others = (255 - photo, np.zeros_like(photo), np.full_like(photo, 255))
+        scores = np.array([answer, *map(answer_to, others)], float)
+        threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
+    mean, deviation = ([f"{value:f}" for value in values] for values in steps.in_grey_levels)
     graph = assemble(
         "host",
         {"network": network},
-        order=[0, 1, 2] if steps.channels == "rgb" else [2, 1, 0],
-        mean=[f"{value * scale:f}" for value in steps.mean],
-        deviation=[f"{value * scale:f}" for value in steps.deviation],
+        order=steps.order,
+        mean=mean,
+        deviation=deviation,
         size=size and list(size),
         channels_last=channels_last,
         input_type=kind,
-        layout=_layout(answer, len(classes), name),
-        most_pixels=MOST_UPSAMPLED_LOGITS // len(classes),
+        takes_integers=takes_integers,
+        layout=layout,
+        side_axes=[axis for axis, length in enumerate(answer.shape) if length > 1],
+        threshold=threshold,
+        most_pixels=MOST_UPSAMPLED_LOGITS // len(outputs),
     )
-    return Host(graph.SerializeToString(), tuple(respell(classes)))
+    return Host(graph.SerializeToString(), tuple(outputs))
 
 
 def _layout(answer: np.ndarray, class_count: int, name: Path) -> str:
-    if answer.dtype.kind in "iu" and answer.ndim > 1 and answer.size == np.prod(answer.shape[-2:]):
+    if answer.squeeze().ndim == 2 and answer.dtype.kind in "iu" and class_count > 1:
         return "labels"
+    if answer.squeeze().ndim == 2 and class_count <= 2:
+        return "one score"
     if answer.ndim == 4 and class_count in (answer.shape[1], answer.shape[3]):
         return "channels first" if answer.shape[1] == class_count else "channels last"
     raise SegrowError(
@@ -105,15 +116,18 @@ def _layout(answer: np.ndarray, class_count: int, name: Path) -> str:
     )
 
 
-def _from_transformers(
-    folder: Path, given: dict[str, Any]
-) -> tuple[ModelProto, list[str], Preprocessing]:
+def _without_and_with(classes: Sequence[str], name: Path) -> list[str]:
+    """The classes of a low and of a high score, for a binary model."""
+    found = [one for one in classes if one != BACKGROUND]
+    if not found:
+        raise SegrowError(f"Name the class that {name} finds, in --source-classes.")
+    return [BACKGROUND, *found][-2:]
+
+
+def _from_transformers(folder: Path, classes: Sequence[str] | None, given: dict[str, Any]) -> Host:
     with needing("transformers"):
         import transformers
 
-    steps = validate(Preprocessing, _their_preprocessing(folder) | given)
-    if not steps.size:
-        raise SegrowError(f"{folder} does not say what size its input has. Give --size WxH.")
     local: Any = {"trust_remote_code": False, "local_files_only": True}
     try:
         by_queries = (
@@ -141,26 +155,30 @@ def _from_transformers(
         classes = output.class_queries_logits.softmax(dim=-1)[..., :-1]
         return torch.einsum("bqc,bqhw->bchw", classes, output.masks_queries_logits.sigmoid())
 
-    log.info("Converting %s to ONNX.", folder)
-    names = [name for _, name in sorted(model.config.id2label.items())]
-    return trace(model, scores, [torch.zeros(1, 3, *steps.size)]), names, steps
-
-
-def _their_preprocessing(folder: Path) -> dict[str, Any]:
-    file = folder / "preprocessor_config.json"
-    if not file.exists():
-        return {}
+    stated = {"mean", "deviation", "size"} <= given.keys()
     try:
-        theirs = read_json(file)
-        size, normalises = theirs.get("size"), theirs.get("do_normalize", True)
-        if isinstance(size, dict):
-            size = size.get("shortest_edge") or (size["height"], size["width"])
-        scale = theirs.get("rescale_factor", 1 / 255) if theirs.get("do_rescale", True) else 1
-        return {
-            "mean": theirs["image_mean"] if normalises else (0, 0, 0),
-            "deviation": theirs["image_std"] if normalises else (1, 1, 1),
-            "white": 255 * scale,
-            "size": size,
-        }
-    except (AttributeError, KeyError, TypeError):
-        raise SegrowError(f"{file} does not give a mean, a deviation and a size.") from None
+        theirs = measure_processor(transformers.AutoImageProcessor, folder)
+    except SegrowError:
+        if not stated:
+            raise
+        theirs = {}
+    steps = validate(Preprocessing, theirs | given)
+    if not steps.size:
+        raise SegrowError(f"{folder} does not say what size its input has. Give --size WxH.")
+    log.info("Converting %s to ONNX.", folder)
+    names = classes or [name for _, name in sorted(model.config.id2label.items())]
+    network = trace(model, scores, [torch.zeros(1, 3, *steps.size)])
+    threshold = 0.5 if by_queries else 0
+    host = _wrapped(network, names, steps, folder, threshold)
+
+    photo = probe_photo(steps.size)
+    with torch.no_grad():
+        (maps,) = scores(torch.from_numpy(steps.normalise(photo)).permute(2, 0, 1)[None])
+    if len(maps) == 1:
+        maps = torch.cat([torch.full_like(maps, threshold), maps])
+    agreement = np.mean(host.segment(photo) == host.positions()[best_of([maps], steps.size)])
+    if agreement < LEAST_AGREEMENT:
+        raise SegrowError(
+            f"Converted to ONNX, {folder} agrees with itself on only {agreement:.0%} of the pixels."
+        )
+    return host
