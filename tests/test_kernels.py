@@ -38,7 +38,7 @@ def assert_samples_as_plainly(compiler, channels, device="cpu"):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("channels", [1, 5, 32])
+@pytest.mark.parametrize("channels", [0, 1, 5, 32])
 def test_the_cpu_kernel(channels):
     assert_samples_as_plainly("numba", channels)
 
@@ -49,10 +49,27 @@ def test_the_cpu_kernel_reads_nothing_for_places_that_are_not_numbers():
     assert sums.tolist() == [[[1, 1]]]
 
 
+def check_triton(device):
+    from segrow.models.kernels import triton_sampling
+
+    class Launches:
+        def __getitem__(self, grid):
+            def launch(*arguments):
+                lanes.append(arguments[-2])
+                kernel[grid](*arguments)
+
+            return launch
+
+    kernel, lanes, triton_sampling._sample = triton_sampling._sample, [], Launches()
+    for channels in (0, 37):
+        assert_samples_as_plainly("triton", channels, device)
+    assert max(lanes) <= 32, "more would not fit in registers"
+
+
 def test_the_triton_kernel_on_a_card_or_in_its_interpreter():
     pytest.importorskip("triton")
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    check = f"import test_kernels as t; t.assert_samples_as_plainly('triton', 5, '{device}')"
+    check = f"import test_kernels; test_kernels.check_triton('{device}')"
     environment = os.environ | {"TRITON_INTERPRET": str(int(device == "cpu"))}
     subprocess.run(
         [sys.executable, "-c", check], cwd=Path(__file__).parent, env=environment, check=True

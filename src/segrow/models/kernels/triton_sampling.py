@@ -1,4 +1,4 @@
-"""Deformable sampling on CUDA. A program takes a block of queries of one head of one image."""
+"""Deformable sampling on CUDA. A program takes a block of one head's queries and channels."""
 
 # Triton reads annotations, and takes only its own.
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
@@ -8,6 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 QUERIES_A_BLOCK = 32
+MOST_LANES = 32
+"""Channels a program. With masks as channels there are hundreds, far too many for registers."""
 
 
 @triton.jit
@@ -32,7 +34,8 @@ def _sample(
 ):
     """Forward, it fills `sums`. Backward, that holds their gradient, and it fills the `of_`s."""
     image_head = tl.program_id(1).to(tl.int64)
-    queries, lane = tl.program_id(0) * block + tl.arange(0, block), tl.arange(0, lanes)[None, :]
+    queries = tl.program_id(0) * block + tl.arange(0, block)
+    lane = tl.program_id(2) * lanes + tl.arange(0, lanes)[None, :]
     real = queries < query_count
     used = real[:, None] & (lane < channels)
     slot = (image_head // heads * query_count + queries) * heads + image_head % heads
@@ -63,10 +66,10 @@ def _sample(
                     of_y += dot * across * (2 * (corner // 2) - 1)
                 else:
                     total += share * value
-            if is_backward:
-                tl.store(of_weights + at, of_weight, real)
-                tl.store(of_places + 2 * at, of_x * weight, real)
-                tl.store(of_places + 2 * at + 1, of_y * weight, real)
+            if is_backward:  # Each block of channels adds its part.
+                tl.atomic_add(of_weights + at, of_weight, real, sem="relaxed")
+                tl.atomic_add(of_places + 2 * at, of_x * weight, real, sem="relaxed")
+                tl.atomic_add(of_places + 2 * at + 1, of_y * weight, real, sem="relaxed")
     if not is_backward:
         tl.store(own, total, used)
 
@@ -74,11 +77,13 @@ def _sample(
 def _launch(levels: Tensor, values: Tensor, places: Tensor, weights: Tensor, *more: Tensor) -> None:
     batch, heads, tokens, channels = values.shape
     _, queries, _, level_count, point_count = weights.shape
-    is_backward = len(more) > 1
-    _sample[triton.cdiv(queries, QUERIES_A_BLOCK), batch * heads](
+    if not more[0].numel():  # A crop with no segments has no masks to sample.
+        return
+    is_backward, lanes = len(more) > 1, min(triton.next_power_of_2(channels), MOST_LANES)
+    _sample[triton.cdiv(queries, QUERIES_A_BLOCK), batch * heads, triton.cdiv(channels, lanes)](
         *(levels, values, places, weights, *(more if is_backward else more * 4)),
         *(queries, tokens, heads, channels, level_count, point_count),
-        *(QUERIES_A_BLOCK, triton.next_power_of_2(channels), is_backward),
+        *(QUERIES_A_BLOCK, lanes, is_backward),
     )
 
 
