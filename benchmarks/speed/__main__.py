@@ -34,7 +34,7 @@ def run_here(side, work, root, *options):
     import torch
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    on_card = torch.cuda.is_available() and torch.cuda.max_memory_allocated()
+    on_card = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
     print(json.dumps([median(seconds), (on_card or peak) / 1e9]))
 
 

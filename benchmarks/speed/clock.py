@@ -5,8 +5,10 @@ from itertools import pairwise
 
 import torch
 
+from segrow.engine.devices import find_device
+
 WARM_UP = 1
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = find_device().type
 BATCH = 8 if DEVICE == "cuda" else 2
 STEPS = WARM_UP + (20 if DEVICE == "cuda" else 3)
 

@@ -54,12 +54,12 @@ def write_coco(root, split, rng, maps, categories):
 
 
 def write_all(root):
-    rng = np.random.default_rng(0)
-    maps = [regions(rng, (640, 640), SEGMENTS) for _ in range(CLASSES // SEGMENTS)]
-    every = np.arange(CLASSES).reshape(-1, SEGMENTS)
-    write_coco(root / "all", "train", rng, maps, every)
-    write_coco(root / "new", "train", rng, maps[:4], CLASSES - 1 - every[:4] % NEW_CLASSES)
+    write_photos(root)
+    write_scored(root)
 
+
+def write_scored(root):
+    rng = np.random.default_rng(1)
     maps = [regions(rng, SCORED_SIZE, SEGMENTS) for _ in range(SCORED_MAPS)]
     categories = rng.integers(CLASSES, size=(SCORED_MAPS, SEGMENTS)).astype(np.uint8)
     write_coco(root / "scored", "val", rng, maps, categories)
@@ -67,6 +67,14 @@ def write_all(root):
     write_panoptic(root / "predicted" / "panoptic.json", shifted, categories)
     pairs = zip(categories, maps, shifted, strict=True)
     np.save(root / "masks.npy", [(own[truth], own[guess]) for own, truth, guess in pairs])
+
+
+def write_photos(root):
+    rng = np.random.default_rng(0)
+    maps = [regions(rng, (640, 640), SEGMENTS) for _ in range(CLASSES // SEGMENTS)]
+    every = np.arange(CLASSES).reshape(-1, SEGMENTS)
+    write_coco(root / "all", "train", rng, maps, every)
+    write_coco(root / "new", "train", rng, maps[:4], CLASSES - 1 - every[:4] % NEW_CLASSES)
 
     for index in range(4):
         ids = regions(rng, (1024, 2048), STREET_CLASSES)
