@@ -245,6 +245,7 @@ def test_an_empty_val_gives_way_to_test(split_set):
         (split_set / folder / "val").rename(split_set / folder / "test")
         (split_set / folder / "val").mkdir()
     assert segrow.inspect(split_set)["usable"]
+    assert "no labelled images in the split val" in problems(split_set)
     assert scored(split_set) == [["0", "1"]] * 2
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, QUICK_OPTIONS, contents, photo, same_weights, save
+from helpers import QUICK, QUICK_OPTIONS, TINY, contents, photo, same_weights, save
 from PIL import Image
 from test_frames import write_video
 
@@ -239,6 +239,7 @@ def test_a_killed_predict_is_not_scored_and_can_be_run_again(
     [
         ("report MODEL", "page.html"),
         ("export MODEL", "theirs.onnx"),
+        ("inspect DATA", "photo.jpg"),
     ],
 )
 def test_an_output_file_never_replaces_the_users(command, name, cli, model_folder, cones, tmp_path):
@@ -255,6 +256,27 @@ def test_an_edited_report_stays_when_learn_runs_again(cli, model_folder, cones, 
     page.write_bytes(edited := page.read_bytes().replace(b"cone", b"bollard"))
     assert "new-report-2.html" in cli(*learn).out
     assert page.read_bytes() == edited
+
+
+def test_a_log_is_replaced_only_while_it_is_unchanged(model, cones, tmp_path):
+    log = tmp_path / "new-logs/step-2.csv"
+    for _ in range(2):
+        model.learn(cones, out=tmp_path / "new", overwrite=True, method="mib", **QUICK)
+    assert [*log.parent.glob("step*.csv")] == [log]
+    log.write_text(edited := log.read_text().replace("loss", "my loss"))
+    model.learn(cones, out=tmp_path / "new", overwrite=True, method="mib", **QUICK)
+    assert log.read_text() == edited
+    assert log.with_stem("step-2-2").read_text().startswith("iteration,loss")
+
+
+@pytest.mark.parametrize("name", ["results.json", "results.csv", "mib/step-1/manifest.json"])
+def test_bench_spares_files_of_the_same_names(name, streets, tmp_path, no_work):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    no_work()
+    with pytest.raises(SegrowError, match="only files that it wrote"):
+        segrow.bench("camvid-7-1", streets, "mib", tmp_path, overwrite=True, **TINY)
+    assert contents(tmp_path) == {Path(name): b"{}"}
 
 
 @pytest.mark.parametrize("name", ["data/streets/classes.txt", "graft/manifest.json"])
@@ -288,7 +310,7 @@ class User:
 
     def act(self, out):
         written = [p for p in sorted(self.root.glob(f"{out.name}*/**/[!.]*")) if p.is_file()]
-        written = [p for p in written if "-logs" not in str(p)]
+        written = [p for p in written if "tfevents" not in p.name]  # They are named by the clock.
         written += [p for p in sorted(self.root.glob(f"{out.name}-*.html")) if p.is_file()]
         fresh = out / self.rng.choice(self.NAMES)
         path = self.rng.choice(written) if written and self.rng.random() < 0.5 else fresh
@@ -332,6 +354,7 @@ def test_no_sequence_of_commands_changes_a_foreign_byte(seed, model, other, cone
         "save other": lambda out, **o: other.edit().save(out, **o),
         "learn": lambda out, **o: model.learn(cones, out=out, method="mib", **QUICK, **o),
         "report": lambda out, **o: model.report(out / "page.html", **o),
+        "inspect": lambda out, **o: segrow.inspect(cones, out=out / "sheet.png", **o),
     }
     for number in range(8):
         out, story = tmp_path / f"out{number}", []

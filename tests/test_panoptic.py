@@ -25,6 +25,7 @@ from test_pq import write
 import segrow
 from segrow import Sample, SegrowError
 from segrow.data.readers import open_split
+from segrow.data.sample import Labels, Segment
 from segrow.engine.feature_cache import FeatureCache
 from segrow.methods import QUERY_METHODS
 from segrow.models.frozen import FrozenBackbone
@@ -153,6 +154,27 @@ def test_the_manuals_post_processing_gives_the_models_segments(trained, tmp_path
         found = np.append(names["classes"], 0)[names["ids"]]
         assert len(np.unique(names["ids"])) == len(trained.predict(image).panoptic.segments) + 1 > 1
         assert np.mean(found == trained.predict(image).mask) > 0.99
+
+
+def test_written_predictions_have_scores_and_are_a_data_set(trained, tmp_path):
+    save(tmp_path / "a.png", image := squares(1, seed=1)[0].image)
+    trained.predict_files(tmp_path / "a.png", out := tmp_path / "out")
+    (written,) = json.loads((out / "panoptic.json").read_text())["annotations"]
+    scores, found = [s["score"] for s in written["segments_info"]], trained.predict(image).panoptic
+    assert scores == pytest.approx([segment.score for segment in found.segments], abs=1e-4)
+    assert trained._state.segmenter.network.threshold < min(scores) < max(scores) <= 1
+    for given in (out, out / "panoptic.json"):
+        report = segrow.inspect(given)
+        classes = report["splits"]["all"]["classes"]
+        assert (report["usable"], report["problems"]) == (True, [])
+        assert sum(counts["segments"] for counts in classes.values()) == len(scores)
+        assert trained.evaluate(given).all == 100
+
+
+def test_joined_stuff_has_the_best_score_of_its_parts():
+    parts = tuple(Segment("sky", score=score) for score in (0.4, 0.8, 0.5, 0.9))
+    (sky,) = Labels(np.int16([[0, 1, 2]]), parts, frozenset({"sky"})).joined(()).segments
+    assert sky.score == 0.8
 
 
 def test_written_predictions_score_as_the_model_does(trained, tmp_path):

@@ -130,17 +130,6 @@ def check_output(out: Path, *, overwrite: bool, ours: bool = False) -> None:
         raise SegrowError(f"{out} is not empty. Choose another folder, or pass --overwrite.")
 
 
-def check_file(path: PathLike, suffixes: tuple[str, ...], *, overwrite: bool) -> Path:
-    """The same for an output file."""
-    file = Path(path).expanduser()
-    if file.suffix.lower() not in suffixes or file.is_dir():
-        raise SegrowError(f"{file} must name a file that ends in {' or '.join(suffixes)}.")
-    if file.exists() and not overwrite:
-        raise SegrowError(f"{file} exists. Choose another name, or pass --overwrite.")
-    check_output(file.parent, overwrite=True)
-    return file
-
-
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries in name order, without hidden files and what file managers leave."""
     litter = ("__MACOSX", "Thumbs.db", "desktop.ini")

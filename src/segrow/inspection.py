@@ -12,8 +12,10 @@ from segrow.data.entries import Entry
 from segrow.data.readers import recognise
 from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.errors import SegrowError
-from segrow.files import PathLike, cache_folder, check_file, existing, path_key
+from segrow.files import PathLike, cache_folder, existing, path_key
 from segrow.report.contact_sheet import contact_sheet, telling_images
+from segrow.workspace.checksums import PICTURE_SUFFIXES, check_file, write_picture
+from segrow.workspace.folders import current
 
 MODEL_FILES = ("manifest.json", "weights.safetensors")
 
@@ -26,7 +28,7 @@ def inspect(
     For data, a contact sheet of overlays is written to `out`, or else to the cache folder.
     """
     root = existing(path)
-    if all((root / name).exists() for name in MODEL_FILES):
+    if all(current(root / name).exists() for name in MODEL_FILES):
         return _describe_model(root)
     sheet_file = _sheet_file(root, out, overwrite)
     name, openers = recognise(root)
@@ -37,7 +39,8 @@ def inspect(
         data, entries = _survey(opener, problems[split])
         if data is not None:
             opened[split] = data
-            notes += [*data.notes, *[f"{data.name} holds no labelled images."] * (not len(data))]
+            empty = f"{data.name} holds no labelled images in the split {split}."
+            notes += [*data.notes, *[empty] * (not len(data))]
             splits[split] = _count(data, list(entries.values()))
             pictured[split] = data.subset(telling_images(entries))
     needed, shared_notes = _needed_splits(opened, problems)
@@ -47,8 +50,10 @@ def inspect(
         problems[needed[0]].append(f"No pixel in the split {needed[0]} has a class.")
     found = [problem for own in problems.values() for problem in own]
     sheet = contact_sheet(pictured)
-    if sheet:
-        sheet_file.parent.mkdir(mode=0o777 if out else 0o700, parents=True, exist_ok=True)
+    if sheet and out:
+        write_picture(sheet_file, sheet)
+    elif sheet:
+        sheet_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         sheet.save(sheet_file, quality=90)
     return {
         "format": name,
@@ -62,7 +67,7 @@ def inspect(
 def _sheet_file(root: Path, out: PathLike | None, overwrite: bool) -> Path:
     if out is None:
         return cache_folder() / "segrow-sheets" / f"{path_key(root.resolve())}.jpg"
-    return check_file(out, (".jpg", ".jpeg", ".png"), overwrite=overwrite)
+    return check_file(out, PICTURE_SUFFIXES, overwrite=overwrite)
 
 
 def _survey(

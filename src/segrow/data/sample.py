@@ -1,7 +1,7 @@
 """The one sample type, and the three kinds of pixel."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ IGNORE = -2
 class Segment:
     name: str
     crowd: bool = False
+    score: float | None = field(default=None, compare=False)
+    """Of a predicted segment, the probability of its class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +112,19 @@ class Labels:
         return look_up(np.array([*chosen, False, False]), self.ids)
 
     def joined(self, things: Collection[str]) -> "Labels":
-        """One segment for each class outside `things`, and none that has no pixel."""
+        """One segment for each class outside `things`, with its best score, and none is empty."""
         kept: dict[object, tuple[int, Segment]] = {}
         positions = []
         areas = self.segment_areas()
         for index, segment in enumerate(self.segments):
             key = index if segment.name in things else segment.name
-            shows = areas[index] > 0
-            positions.append(kept.setdefault(key, (len(kept), segment))[0] if shows else IGNORE)
+            if not areas[index]:
+                positions.append(IGNORE)
+                continue
+            position, best = kept.setdefault(key, (len(kept), segment))
+            if (segment.score or 0) > (best.score or 0):
+                kept[key] = position, segment
+            positions.append(position)
         ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
         return replace(self, ids=ids, segments=tuple(segment for _, segment in kept.values()))
 
@@ -139,7 +146,7 @@ class Labels:
             ids = self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE)
         return Labels(
             ids,
-            tuple(Segment(names[segment.name], segment.crowd) for segment in segments),
+            tuple(replace(segment, name=names[segment.name]) for segment in segments),
             frozenset(names[name] for name in self.labelled if name in names),
         )
 

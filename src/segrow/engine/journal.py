@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from segrow.workspace.logs import free_log, rewritten_log
+
 HEADER = "iteration,loss,learning_rate\n"
 Note = Callable[[int, float, float], None]
 
@@ -15,7 +17,7 @@ def journal(file: Path | None, start: int) -> Iterator[Note]:
     if file is None:
         yield lambda *_: None
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
+    file = free_log(file)
     earlier = file.read_text("ascii", "replace").splitlines(keepends=True) if file.exists() else []
     kept = [
         line
@@ -23,8 +25,8 @@ def journal(file: Path | None, start: int) -> Iterator[Note]:
         if (k := line.partition(",")[0]).isdigit() and int(k) <= start and line[-1] == "\n"
     ]
     with ExitStack() as stack:
-        text, board = stack.enter_context(file.open("w", buffering=1)), None
-        text.writelines([HEADER, *kept])
+        add, board = stack.enter_context(rewritten_log(file)), None
+        add("".join([HEADER, *kept]))
         if find_spec("tensorboard"):
             from torch.utils.tensorboard.writer import SummaryWriter
 
@@ -33,7 +35,7 @@ def journal(file: Path | None, start: int) -> Iterator[Note]:
             )
 
         def note(iteration: int, loss: float, rate: float) -> None:
-            text.write(f"{iteration},{loss:.6g},{rate:.6g}\n")
+            add(f"{iteration},{loss:.6g},{rate:.6g}\n")
             if board:
                 board.add_scalar("loss", loss, iteration)
                 board.add_scalar("learning_rate", rate, iteration)

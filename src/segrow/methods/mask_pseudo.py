@@ -56,7 +56,7 @@ class MaskPseudoLabels(Component):
 
     def _segments(self, batch: Batch, teacher: QueryOutput, image: int) -> Segments:
         truth = batch.ids[image]
-        ids, rows = find_segments(
+        ids, rows, scores = find_segments(
             teacher,
             image,
             (truth.shape[0], truth.shape[1]),
@@ -67,7 +67,7 @@ class MaskPseudoLabels(Component):
             least_share=self.settings.least_share,
         )
         if not len(rows):
-            return Segments(ids, rows)
+            return Segments(ids, rows, scores)
         # Where a class was looked for, the labels already hold all of its segments.
         rows = rows.masked_fill(batch.labelled[image, rows], 0)
         positions = torch.arange(len(rows), device=rows.device)
@@ -75,4 +75,4 @@ class MaskPseudoLabels(Component):
             first = (rows[:, None] == rows).byte().argmax(dim=1)
             ids = torch.where(ids >= 0, first[ids], ids)
             rows = rows.masked_fill(first != positions, 0)
-        return Segments(ids.masked_fill(rows[ids] == 0, UNLABELLED), rows)
+        return Segments(ids.masked_fill(rows[ids] == 0, UNLABELLED), rows, scores)

@@ -109,7 +109,8 @@ class Segmenter:
             found = self.network.segments(self._input(image), (image.shape[0], image.shape[1]))
         ids = resize_ids(found.ids.to("cpu", torch.int16).numpy(), image.shape[:2])
         names = list(self.rows)
-        segments = tuple(Segment(names[row]) for row in found.rows.tolist())
+        pairs = zip(found.rows.tolist(), found.scores.tolist(), strict=True)
+        segments = tuple(Segment(names[row], score=score) for row, score in pairs)
         labels = Labels(ids, segments, frozenset(self.classes))
         return labels.relabel({name: name for name in self.predicted_classes}).joined(self.things)
 

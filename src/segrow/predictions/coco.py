@@ -73,14 +73,15 @@ def encode(
     segments = [
         {
             "id": int(ids[number]),
-            "category_id": category[labels.segments[number - 1].name],
-            "iscrowd": int(labels.segments[number - 1].crowd),
+            "category_id": category[segment.name],
+            "iscrowd": int(segment.crowd),
             "area": areas[number - 1],
             "bbox": [x.start, y.start, x.stop - x.start, y.stop - y.start],
+            **({} if segment.score is None else {"score": round(segment.score, 4)}),
         }
         for number, box in enumerate(ndimage.find_objects(numbers), 1)
         if box
-        for y, x in [box]
+        for (y, x), segment in [(box, labels.segments[number - 1])]
     ]
     # COCO's own tools expect the number that its files are named by.
     image_id = int(name) if name.isdecimal() else name

@@ -22,6 +22,7 @@ from segrow.data.readers import (
     label_studio,
     labelme,
     plain,
+    predictions,
     roboflow,
     supervisely,
     voc,
@@ -35,6 +36,7 @@ Splits = Mapping[str, Callable[[], Dataset]]
 """Each split's name, and how to open it. A set without splits has the one split "all"."""
 
 READERS: dict[str, Callable[[Path], Splits]] = {
+    "predictions": predictions.find_splits,
     "voc": voc.find_splits,
     "roboflow": roboflow.find_splits,
     "cityscapes": cityscapes.find_splits,

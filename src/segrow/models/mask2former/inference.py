@@ -20,6 +20,8 @@ class Segments(NamedTuple):
     """(H, W): each pixel's position in `rows`, or UNLABELLED."""
     rows: Tensor
     """0 for a query that was dropped."""
+    scores: Tensor
+    """The probability of each segment's class."""
 
 
 def class_probabilities(output: QueryOutput, image: int) -> Tensor:
@@ -70,7 +72,7 @@ def find_segments(
     logits = logits[None].contiguous(memory_format=torch.channels_last)
     logits = resize(logits, size)[0] if len(kept) else logits.new_empty(0, *size)
     ids, accepted = share_pixels(logits, ranks, overlaps, ignored, taken, least_share)
-    return Segments(ids, rows * accepted)
+    return Segments(ids, rows * accepted, class_probabilities(output, image).amax(dim=1)[kept])
 
 
 def rank_queries(
