@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers import photo, save
 
-from segrow import SegrowError
+from segrow import Sample, SegrowError
 from segrow.data import census
+from segrow.data.dataset import Dataset
 from segrow.data.readers import open_split
 
 
@@ -51,3 +52,9 @@ def test_damaged_notes_are_made_again(scan, tmp_path):
     (file,) = (tmp_path / "cache").rglob("*.json")
     file.write_text(file.read_text()[:-9])
     assert scan() == (first, 100)
+
+
+def test_a_samples_digest_is_the_one_that_stored_runs_hold():
+    sample = Sample.from_mask(np.zeros((2, 2, 3), np.uint8), np.eye(2, dtype=int), ["bg", "a"])
+    (entry,) = census.take_census(Dataset.from_samples([sample]))
+    assert entry.digest == "a374e9734c0b4c3fd50a1107f61e11672f5e983e227b66d875cfe1a6cd20d84a"

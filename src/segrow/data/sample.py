@@ -27,8 +27,8 @@ IGNORE = -2
 class Segment:
     name: str
     crowd: bool = False
-    score: float | None = field(default=None, compare=False)
-    """Of a predicted segment, the probability of its class."""
+    score: float | None = field(default=None, compare=False, repr=False)
+    """Of a predicted segment, its class probability. Stored runs hold digests of the repr."""
 
 
 @dataclass(frozen=True, eq=False)
