@@ -145,8 +145,8 @@ def test_phone_and_web_formats_are_read_and_the_rest_is_named(tmp_path):
     picture[:, :48, 0] = picture[:, 48:, 2] = 200
     exif[0x0112] = 6
     (tmp_path / "a.HEIC").write_bytes(HEIC)
-    save(tmp_path / "b.avif", np.rot90(picture), exif=exif)
-    save(tmp_path / "c.jfif", np.rot90(picture), exif=exif)
+    save(tmp_path / "b.avif", np.rot90(picture), exif=exif.tobytes())
+    save(tmp_path / "c.jfif", np.rot90(picture), exif=exif.tobytes())
     save(tmp_path / "d.gif", picture)
     for name in ("e.cr2", "f.psd", "classes.txt", ".DS_Store"):
         (tmp_path / name).touch()

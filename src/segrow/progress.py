@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import islice
 from typing import TypeVar
 
@@ -46,9 +47,10 @@ def track(
     )
     live = console.is_terminal or console.is_jupyter
     last_line = time.monotonic()
-    with Progress(
+    bar = Progress(
         *columns, console=console, transient=True, disable=not live, redirect_stdout=False
-    ) as bar:
+    )
+    with bar if live else nullcontext():  # Some releases of rich end a disabled bar with a newline.
         task = bar.add_task(title, total=total, completed=start, status="")
         for done, item in enumerate(items, start + 1):
             yield item
