@@ -269,6 +269,20 @@ def test_a_data_sets_own_category_ids_are_kept(tmp_path):
     assert ids_in(written(grown)) == {"red": 17, "navy": 92, "pink": 5, "cyan": 93}
 
 
+def test_coco_instances_and_cityscapes_have_ids_of_their_own(tmp_path):
+    save(tmp_path / "coco/a.png", photo(8, 8))
+    document = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "annotations": [{"image_id": 1, "category_id": 3, "segmentation": [[0, 0, 5, 0, 5, 5]]}],
+        "categories": [{"id": 3, "name": "car"}, {"id": 18, "name": "dog"}],
+    }
+    (tmp_path / "coco/instances.json").write_text(json.dumps(document))
+    assert open_split(tmp_path / "coco", "all", ()).category_ids == {"car": 3, "dog": 18}
+    layouts.cityscapes(tmp_path / "city", "train", layouts.one_class_each(2))
+    ids = open_split(tmp_path / "city", "train", ()).category_ids
+    assert (ids["road"], ids["car"]) == (7, 26)
+
+
 def test_the_panoptic_task_needs_instances_and_a_query_network(streets, model):
     with pytest.raises(SegrowError, match="has no instances"):
         segrow.train(streets, task="panoptic")

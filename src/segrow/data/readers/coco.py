@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from segrow.data import rle
+from segrow.data.class_lists import WHOLE_NUMBER
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import read_image, upright_size
 from segrow.data.readers.pairs import Opener
@@ -78,13 +80,16 @@ def _open(root: Path, paths: Sequence[Path], is_alone: bool) -> Dataset:
         raise SegrowError(f"{names} label the same images. Give one of them as DATA.")
     notes = [note for file in files for note in file.notes]
     notes += index.unlisted_notes([p for file in files for p in file.photos], "entry", is_alone)
-    return drawn_dataset(
+    data = drawn_dataset(
         paths[0] if len(paths) == 1 else root,
         [record for file in files for record in file.records],
         [name for file in files for name in file.classes.values()],
         [problem for file in files for problem in file.problems],
         notes,
     )
+    pairs = [pair for file in files for pair in file.classes.items()]
+    ids = {name: int(id) for id, name in reversed(pairs) if WHOLE_NUMBER.fullmatch(id)}
+    return replace(data, file_ids=ids)
 
 
 class CocoFile:
