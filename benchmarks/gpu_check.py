@@ -4,7 +4,8 @@ python benchmarks/gpu_check.py [--small]
 
 Each family trains, learns, predicts and exports, with an untrained backbone on generated scenes.
 Then the steps of `make bench` are timed. Without a card it all runs on the CPU, the families with
-tiny networks. `--small` always takes those, and times only one prediction.
+tiny networks, and timings that do not fit in the time are skipped. `--small` always takes the tiny
+networks, and times only one prediction.
 """
 
 import csv
@@ -39,7 +40,9 @@ FAMILIES = {
     "mask2former-r18": ("panoptic", TINY_QUERIES | {"backbone": "test_resnet"}),
     "mask2former-dino-s": ("panoptic", TINY_QUERIES | {"backbone": "test_vit", "size": 64}),
 }
-TIMED = ("mask2former_step", "simcis_step", "saf_step", "panoptic_prediction", "dino_prediction")
+# The quickest first, since a slow CPU may not get to all of them.
+TIMED = ("dino_prediction", "panoptic_prediction", "mask2former_step", "simcis_step", "saf_step")
+LATE = "out of time"
 
 
 def scenes(count, seed, size):
@@ -117,7 +120,7 @@ def run_apart(title, script, *arguments, describe=tuple, **environment):
         else:
             passed, found = describe(json.loads(done.stdout.splitlines()[-1]))
     except subprocess.TimeoutExpired:
-        passed, found = False, "out of time"
+        passed, found = False, LATE
     return title, "ok" if passed else "FAILED", f"{time.monotonic() - started:.0f}", found
 
 
@@ -133,7 +136,10 @@ def check_all(folder, on_card, small):
             return True, "{:.3f} s, {:.1f} GB".format(*figures)
 
         job = (SPEED, "ours", work, folder)
-        return run_apart(title or work, *job, describe=describe, **environment)
+        name, result, seconds, found = run_apart(
+            title or work, *job, describe=describe, **environment
+        )
+        return name, "skipped" if found == LATE and not on_card else result, seconds, found
 
     with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(family, FAMILIES)
@@ -141,9 +147,9 @@ def check_all(folder, on_card, small):
         yield run_apart("Triton kernel", __file__, "check_triton")
     inputs = [sys.executable, SPEED, "--job", "inputs", "write_photos", folder]
     subprocess.run(inputs, check=True, stdout=subprocess.DEVNULL)
-    yield from map(timed, TIMED[-1:] if small else TIMED)
+    yield from map(timed, TIMED[:1] if small else TIMED)
     if on_card and not small:
-        yield timed(TIMED[0], f"{TIMED[0]}, Triton", SEGROW_TRITON="1")
+        yield timed("mask2former_step", "mask2former_step, Triton", SEGROW_TRITON="1")
 
 
 def main():
@@ -154,7 +160,7 @@ def main():
         rows = [*check_all(folder, on_card, "--small" in sys.argv)]
     print(f"{torch.cuda.get_device_name(device) if on_card else 'CPU'}, torch {torch.__version__}")
     print(as_text([("check", "result", "seconds", "found"), *rows]))
-    return any(row[1] != "ok" for row in rows)
+    return any(row[1] == "FAILED" for row in rows)
 
 
 if sys.argv[1:2] == ["--job"]:
