@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from segrow.engine import devices
+
 CARD, HOST = torch.device("cuda:0"), torch.device("cpu")
 ACROSS_DEVICES = ("copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as")
 GENERATOR = torch.Generator
@@ -134,4 +136,6 @@ def simulated_card():
         # What autograd saves within an operation never learns that it is on the card.
         checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
         patch.setitem(checks, "default", lambda tensor: {"shape": tensor.shape})
+        # The choice of this card must not outlive it.
+        patch.setattr(devices, "_card_or_cpu", devices._card_or_cpu.__wrapped__)
         yield

@@ -187,20 +187,24 @@ def test_transformers_models_predict_as_they_did(kind, tmp_path):
     make = getattr(
         transformers, f"{kind}For{'Universal' if by_queries else 'Semantic'}Segmentation"
     )
-    model, size = make(their_config(kind)).eval(), {"height": 128, "width": 160}
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.dim() > 1)
+    size = {"height": 128, "width": 160}
     processor = (
         transformers.Mask2FormerImageProcessor
         if by_queries
         else transformers.SegformerImageProcessor
     )(size=size)
+    image = street_scene(np.random.default_rng(0), OBJECTS, (160, 128)).image
+    for _ in range(20):  # Which random weights tell classes apart depends on the release.
+        model = make(their_config(kind)).eval()
+        for parameter in model.parameters():
+            parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.dim() > 1)
+        with torch.no_grad():
+            output = model(processor(image, return_tensors="pt").pixel_values)
+        (expected,) = processor.post_process_semantic_segmentation(output, [image.shape[:2]])
+        if expected.unique().numel() > 1:
+            break
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
-    image = street_scene(np.random.default_rng(0), OBJECTS, (160, 128)).image
-    with torch.no_grad():
-        output = model(processor(image, return_tensors="pt").pixel_values)
-    (expected,) = processor.post_process_semantic_segmentation(output, [image.shape[:2]])
     adopted = segrow.adopt(tmp_path)
     assert adopted.classes == ["background", "road", "sky"]
     assert expected.unique().numel() > 1

@@ -5,6 +5,7 @@ import json
 import pytest
 import safetensors.torch
 import timm
+import torch
 from helpers import QUICK, TINY_DINO, scenes
 from huggingface_hub import constants
 
@@ -70,6 +71,13 @@ def test_weights_that_are_at_hand_are_found_by_their_checksum(place, repository,
     on_hub = place.startswith("snapshots")
     moved = file.replace(publish(repository, FIRST) if on_hub else tmp_path / place)
     assert source_of(segrow.load(folder)) == (FIRST if on_hub else str(moved))
+
+
+def test_a_pickled_copy_of_the_weights_will_do(tmp_path):
+    file = new_weights(tmp_path / "vit.safetensors")
+    folder = trained(tmp_path / "model", weights=str(file))
+    torch.save(safetensors.torch.load_file(file), copy := tmp_path / "vit.pth")
+    assert source_of(segrow.load(folder, weights=copy)) == str(copy)
 
 
 def test_a_new_place_can_be_named_and_is_remembered(tmp_path, monkeypatch):

@@ -68,12 +68,13 @@ def create_timm_model(source: WeightSource, **options: Any) -> Any:
     # timm reads "hf-hub:" and "local-dir:" names as places, which a model folder must not name.
     if ":" in name or not timm.is_model(name):
         raise SegrowError(f"timm has no model named '{name}'.")
-    if pretrained and weights:
-        options["pretrained_cfg_overlay"] = {"file": str(existing(weights))}
-    elif pretrained and revision and (repository := _repository(name)):
-        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
+    file = existing(weights) if pretrained and weights else None
     try:
-        return timm.create_model(name, pretrained, **options)
+        if file:
+            options["pretrained_cfg_overlay"] = _weights_in(file)
+        elif pretrained and revision and (repository := _repository(name)):
+            options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
+        model: Any = timm.create_model(name, pretrained, **options)
     except (TypeError, IndexError):  # It lacks an option or a stage that is asked for.
         raise SegrowError(f"{name} is not the kind of backbone that this model needs.") from None
     except Exception as error:  # The hub's client, timm and torch each raise their own types.
@@ -81,6 +82,17 @@ def create_timm_model(source: WeightSource, **options: Any) -> Any:
             f"Cannot load the backbone {weights or name}: {first_line(error)}\n"
             "Without the model hub, name a local file with --set network.weights=FILE."
         ) from None
+    model.pretrained_cfg.pop("state_dict", None)
+    return model
+
+
+def _weights_in(file: Path) -> dict[str, Any]:
+    """As keys of timm's configuration. Older releases would run the code in a pickled file."""
+    if file.suffix in (".safetensors", ".npz"):
+        return {"file": str(file), "custom_load": file.suffix == ".npz"}
+    if not (tensors := timm.models.load_state_dict(str(file), weights_only=True)):
+        raise ValueError("it holds no weights")
+    return {"state_dict": tensors}
 
 
 def used_revision(settings: NetworkSettings) -> str | None:

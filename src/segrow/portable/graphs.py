@@ -120,3 +120,6 @@ def _forget_origins(graph: onnx.GraphProto) -> None:
     holders: list[Any] = [graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
     for holder in (*holders, *graph.initializer):
         del holder.metadata_props[:]
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            _forget_origins(attribute.g)
