@@ -2,7 +2,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from helpers import QUICK, TINY, scenes
+from helpers import BRIEF, QUICK, TINY, TINY_DINO, blocks, named, scenes
 
 import segrow
 from segrow.cli import main
@@ -57,3 +57,22 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def street_model(streets):
+    return segrow.train(streets, classes=CLASSES[:-1], network=TINY_DINO, **BRIEF)
+
+
+@pytest.fixture(scope="session")
+def street_folder(street_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dino") / "model"
+    street_model.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lemons():
+    data = blocks(["wall", "grass", "lemon"], named("grass", "lemon"))
+    # The squares end where patches do, and a random backbone finds no edge to sharpen a blur with.
+    return segrow.train(data, network=TINY_DINO | {"smoothing": 0}, **BRIEF)

@@ -106,3 +106,30 @@ def snippets(page, language):
     """The code blocks of a page of the manual."""
     text = (Path(__file__).parents[1] / page).read_text("utf-8")
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+COLOURS = {
+    "wall": (200, 190, 160),
+    "grass": (40, 170, 60),
+    "window": (30, 60, 200),
+    "lemon": (240, 230, 40),
+    "orange": (240, 150, 30),
+}
+BRIEF = {"iterations": 80, "batch_size": 2, "learning_rate": 0.01}
+
+
+def blocks(shown, labels, seed=0, count=4):
+    """Images of coloured squares. `labels` gives the class of each kind that is labelled."""
+    rng, names = np.random.default_rng(seed), ["background", *dict.fromkeys(labels.values())]
+    values = np.array([names.index(labels.get(kind, "background")) for kind in shown])
+    samples = []
+    for index in range(count):
+        kinds = rng.integers(len(shown), size=(5, 5)).repeat(32, 0).repeat(32, 1)
+        image = np.array([COLOURS[kind] for kind in shown])[kinds] + rng.normal(0, 8, (160, 160, 3))
+        pixels = image.clip(0, 255).astype(np.uint8)
+        samples.append(Sample.from_mask(pixels, values[kinds], names, id=str(index)))
+    return samples
+
+
+def named(*kinds):
+    return {kind: kind for kind in kinds}

@@ -9,6 +9,7 @@ import pytest
 from helpers import (
     QUICK,
     QUICK_OPTIONS,
+    TINY_DINO,
     TINY_NETWORK,
     TINY_QUERY_NETWORK,
     contents,
@@ -182,3 +183,14 @@ def test_exports_mark_published_rows_and_keep_names_as_text():
     assert ["saf (published)", "65.7", "46.3", "59.6", "-", "-", "-"] in rows
     assert r"=a\_b\textbar{}\% & 60.0 & - & 50.0" in texts[".tex"]
     assert r"=a\_b\|%" in texts[".md"]
+
+
+def test_shots_reach_the_steps_and_joint_gets_the_patches_of_them_all(recipe, streets, tmp_path):
+    settings = {"model": "dino-s", "network": TINY_DINO, "distinct_patches": 50}
+    run = tmp_path / "run"
+    segrow.bench(recipe, streets, methods="graft,joint", out=run, scenario={"shots": 2}, **settings)
+    steps, (joint,) = (
+        segrow.load(run / folder)._state.steps for folder in ("graft/step-3", "joint/step-1")
+    )
+    assert [step.images for step in steps[1:]] == [2, 2]
+    assert joint.settings["distinct_patches"] == 150

@@ -1,11 +1,13 @@
 """The network on a frozen ViT, and the pool of patches that it trains on."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from helpers import TINY_DINO, photo, same_weights, scenes
+from scipy.ndimage import gaussian_filter
 from torch.nn import functional
 
 import segrow
@@ -31,33 +33,69 @@ def random_segmenter(classes=("a", "b"), **changes):
     return Segmenter(network.eval(), tuple(classes), True, precision="fp32")
 
 
-def plain_logits(network, image, features):
+def plain_logits(network, image, features, smooth=False):
     """The network's formula, over a whole image at once."""
     down, across, _ = features.shape
-    cells, filters = network.head(features.flatten(0, 1))
-    cells = functional.pixel_shuffle(cells.view(down, across, -1).permute(2, 0, 1), 4)
-    coarse = functional.interpolate(cells[None], image.shape[1:], mode="bilinear")[0]
     padded = functional.pad(image.float() / 32 - 4, (3, 3, 3, 3), "replicate")
     pixels = network.embed(network.edges(padded).permute(1, 2, 0))
-    filters = filters.unflatten(0, (down, across))
-    filters = filters.repeat_interleave(PATCH, 0).repeat_interleave(PATCH, 1)
-    return coarse + torch.einsum("hwe,hwke->khw", pixels, filters)
+
+    def painted(cells, filters):
+        cells = functional.pixel_shuffle(cells.reshape(down, across, -1).permute(2, 0, 1), 4)
+        if smooth:  # The blur reaches past the image, where the outermost cells are repeated.
+            cells = np.pad(cells.numpy(), [(0, 0), (2, 2), (2, 2)], "edge")
+            cells = torch.from_numpy(
+                gaussian_filter(cells, 1, radius=2, mode="nearest", axes=(1, 2))
+            )
+        rim = PATCH // 2 * smooth
+        size = [side + 2 * rim for side in image.shape[1:]]
+        coarse = functional.interpolate(cells[None], size, mode="bilinear")[0]
+        grid = filters.reshape(down, across, -1).permute(2, 0, 1)[None]
+        grid = functional.interpolate(
+            grid, image.shape[1:], mode="bilinear" if smooth else "nearest"
+        )
+        fine = torch.einsum("hwe,kehw->khw", pixels, grid[0].unflatten(0, filters.shape[1:]))
+        return coarse[:, rim : size[0] - rim, rim : size[1] - rim] + fine
+
+    reading, grafts = network.head(features.flatten(0, 1)), network.head.grafts
+    trained = painted(*reading.answer)
+    logits = dict(zip(network.head.trained_rows, trained, strict=True))
+    if grafts:
+        changes = painted(*grafts(reading.basis()))
+        changes += torch.einsum("gt,thw->ghw", grafts.gates, trained.softmax(dim=0))
+        for row, change in zip(grafts.rows.tolist(), changes, strict=True):
+            logits[row] = logits.get(row, trained.amax(dim=0) - 4) + change
+    return torch.stack([logits[row] for row in sorted(logits)])
 
 
+def with_random_grafts(segmenter, rows):
+    """Two more classes as grafts, a third in a branch, and grafts for the known `rows`."""
+    head, count = segmenter.network.head, len(segmenter.rows)
+    head.graft([*rows, count, count + 1])
+    head.grow(1)
+    with seeded(1):
+        for parameter in (*head.grafts.parameters(), head.branches[0].readout.linear.bias):
+            torch.nn.init.normal_(parameter, std=3)
+    return replace(segmenter, classes=(*segmenter.classes, "x", "y", "z"))
+
+
+@pytest.mark.parametrize("grafted", [False, True])
+@pytest.mark.parametrize("smoothing", [0, 1])
 @torch.no_grad()
-def test_prediction_follows_the_plain_formula():
-    segmenter = random_segmenter([f"c{i}" for i in range(20)], patches=1)
-    image = photo(3 * PATCH, 5 * PATCH)
+def test_prediction_follows_the_plain_formula(smoothing, grafted):
+    segmenter = random_segmenter([f"c{i}" for i in range(20)], patches=1, smoothing=smoothing)
+    segmenter = with_random_grafts(segmenter, [7, 3]) if grafted else segmenter
+    network, image = segmenter.network, photo(3 * PATCH, 5 * PATCH)
     pixels = torch.from_numpy(image).permute(2, 0, 1)
-    (tile,) = segmenter.network.tiles(pixels)
-    expected = plain_logits(segmenter.network, pixels, tile.features).argmax(dim=0)
-    assert len(expected.unique()) > 5
-    assert (segmenter.segment(image) == expected.numpy()).mean() > 0.999
+    (tile,) = network.tiles(pixels)
+    expected = plain_logits(network, pixels, tile.features, smoothing)
+    found = torch.cat([*network.logits(tile.features, tile.photo, range(len(expected)))])
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-4)
+    assert (segmenter.segment(image) == expected.argmax(dim=0).numpy()).mean() > 0.999
 
 
 @torch.no_grad()
 def test_training_sees_the_logits_and_labels_that_prediction_does():
-    segmenter = random_segmenter(patches=1)
+    segmenter = with_random_grafts(random_segmenter(patches=1), [2])
     mask = np.random.default_rng(0).choice([0, 1, 2, 255], (PATCH, PATCH))
     sample = segrow.Sample.from_mask(photo(PATCH, PATCH), mask, ["background", "a", "b"])
     step = Step(1, ("a", "b"), [sample], segmenter, None, 0)

@@ -373,3 +373,15 @@ def test_no_sequence_of_commands_changes_a_foreign_byte(seed, model, other, cone
             if rng.random() < 0.5:
                 user.act(out)
     assert min(outcomes["over old files"], outcomes["refused"]) >= 8
+
+
+def test_bench_spares_edited_results_and_scores_no_training_photo(streets, tmp_path, caplog):
+    data, run = shutil.copytree(streets, tmp_path / "data"), tmp_path / "run"
+    shutil.copy(data / "images/train/000.png", data / "images/val/000.png")
+    scenario = {"protocol": "overlapped", "classes": ["road", "car"], "steps": [1, 1]}
+    settings = TINY | QUICK | {"scenario": scenario | {"exclusive": []}, "overwrite": True}
+    results = segrow.bench("camvid-7-1", data, "mib", run, **settings)
+    assert "1 of 4 held-out photos is also in the training split" in caplog.text
+    (run / "results.json").write_text(json.dumps(results | {"note": "mine"}, indent=2) + "\n")
+    with pytest.raises(SegrowError, match=r"move: .*results\.json"):
+        segrow.bench("camvid-7-1", data, "mib", run, **settings)

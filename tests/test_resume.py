@@ -23,6 +23,7 @@ from segrow.workspace import claimed
 
 MODELS = {
     "graft": {"network": TINY_DINO},
+    "mib": {"network": TINY_DINO},
     "saf": TINY,
     "simcis-plus": {"model": "mask2former-r18", "network": TINY_QUERY_NETWORK},
 }
@@ -64,7 +65,8 @@ def test_a_step_that_crashes_resumes_to_the_same_model(method, streets, cones, t
     def second(out):
         return segrow.load(tmp_path / "first-whole").learn(cones, method=method, out=out, **STEPS)
 
-    for step in (first, second):
+    # A later step of graft has no iterations to resume: it starts again from cached features.
+    for step in (first,) if method == "graft" else (first, second):
         whole, broken = (tmp_path / f"{step.__name__}-{kind}" for kind in ("whole", "broken"))
         step(whole)
         for resumed_from in (0, 3):
@@ -82,7 +84,7 @@ def test_bench_resumes_mid_step(streets, tmp_path, crash_at):
     def bench(out):
         scenario = {"protocol": "overlapped", "classes": CLASSES, "steps": [7, 1], "exclusive": []}
         segrow.bench(
-            "camvid-7-1", streets, "graft", out, scenario=scenario, network=TINY_DINO, **STEPS
+            "camvid-7-1", streets, "mib", out, scenario=scenario, network=TINY_DINO, **STEPS
         )
 
     bench(tmp_path / "whole")

@@ -4,7 +4,7 @@ from helpers import real_data
 
 from segrow.data.readers import open_split
 from segrow.recipes import find_recipe
-from segrow.scenario import group_classes, plan_steps
+from segrow.scenario import group_classes, limit_shots, plan_steps
 
 GROUPS = [("a", "b"), ("c",), ("d",)]
 SHOWN = [set(classes) for classes in ("a", "ac", "bcd", "c", "d", "", "ad", "x")]
@@ -17,6 +17,18 @@ def images(protocol, shown=SHOWN, **options):
 def random_images(seed):
     rng = np.random.default_rng(seed)
     return [{name for name in "abcd" if rng.random() < 0.5} for _ in range(200)]
+
+
+@pytest.mark.parametrize("shots", [1, 3, 10])
+def test_shots_limit_each_later_class_and_follow_the_seed(shots):
+    shown = random_images(0)
+    plan = plan_steps(shown, [("a",), ("b", "c"), ("d",)], "overlapped")
+    first, again, other = (limit_shots(plan, shown, shots, seed) for seed in (0, 0, 1))
+    assert first == again != other
+    assert first[0] == plan[0]
+    for step, whole in zip(first[1:], plan[1:], strict=True):
+        assert set(step.images) <= set(whole.images)
+        assert {sum(name in shown[i] for i in step.images) for name in step.classes} == {shots}
 
 
 def test_overlapped_takes_every_image_with_a_new_class():

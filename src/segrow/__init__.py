@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from segrow.evaluation import evaluate
     from segrow.evidence.pages import write_report
     from segrow.inspection import inspect
+    from segrow.learner import Learner
     from segrow.methods import add_method
     from segrow.methods.component import Component
     from segrow.metrics.scores import Scores
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adopted",
     "Component",
+    "Learner",
     "Model",
     "Prediction",
     "Sample",
@@ -47,6 +49,7 @@ _HOMES = {
     "write_report": "evidence.pages",
     "adopt": "adoption",
     "Component": "methods.component",
+    "Learner": "learner",
     "Settings": "settings",
     "add_method": "methods",
     "add_reader": "data.readers",

@@ -67,7 +67,7 @@ class Adopted:
         config = StepConfig.resolve(merge(SCHEDULE, settings), first=True)
         if config.network.family != PATCH:
             raise SegrowError("Classes are grafted onto an adopted model by a dino model.")
-        return teach(self._host, data, classes, map, split, config, check, out, overwrite)
+        return teach(self._host, data, config, classes, map, split, check, out, overwrite)
 
     def __repr__(self) -> str:
         return f"<segrow.Adopted: {listed(self.classes)}>"

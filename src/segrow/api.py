@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from segrow.data.readers.places import TRAINING_SPLITS
 from segrow.data.sample import Task
 from segrow.engine.config import StepConfig
 from segrow.engine.editing import edited
+from segrow.engine.feature_cache import cached_features
 from segrow.engine.launch import teamwork
 from segrow.engine.lesson import Lesson
 from segrow.engine.scoring import score_model
@@ -29,6 +30,7 @@ from segrow.engine.state import (
     load_state,
     save_state,
 )
+from segrow.engine.takeover import refuse_takeover
 from segrow.errors import SegrowError, listed
 from segrow.evidence.pages import write_page
 from segrow.evidence.subjects import Subject
@@ -52,7 +54,7 @@ from segrow.predictions.frames import Frames, is_one_image
 from segrow.predictions.inputs import Paths, name_files
 from segrow.predictions.prediction import Prediction
 from segrow.predictions.writing import write_predictions
-from segrow.report.tables import review_table
+from segrow.report.review import review_table
 from segrow.settings import merge
 from segrow.team import is_follower
 from segrow.workspace import Workspace, check_outside, claimed
@@ -112,20 +114,8 @@ class Model:
         `check` is labelled data of the old classes, on which both models are only scored.
         """
         check_outside(out, self._folders)
-        state = self._state
-        network = state.segmenter.network.settings
-        fixed = {"model": state.architecture, "task": self.task, "network": network.model_dump()}
-        method = settings.get("method") or continued_method(state.steps[-1].method, network.family)
-        config = StepConfig.resolve(merge(fixed, settings, {"method": method}), first=False)
-        if (config.model, config.training.task, config.network) != (
-            state.architecture,
-            self.task,
-            network,
-        ):
-            raise SegrowError(
-                "The model, its task and its network settings are fixed by the first step."
-            )
-        return teach(state, data, classes, map, split, config, check, out, overwrite)
+        config = later_config(self._state, settings)
+        return teach(self._state, data, config, classes, map, split, check, out, overwrite)
 
     def edit(self, *, rename: Renames = None, drop: Classes = None) -> "Model":
         """A new model with classes renamed, and others dropped. Both go by the present names."""
@@ -238,7 +228,7 @@ def train(
     model is saved there, and the same call resumes an interrupted one.
     """
     config = StepConfig.resolve(settings, first=True)
-    return teach(None, data, classes, map, split, config, None, out, overwrite)
+    return teach(None, data, config, classes, map, split, None, out, overwrite)
 
 
 def load(
@@ -257,16 +247,31 @@ def load(
     return Model(load_state(folder, device, weights, bands), folders=[folder])
 
 
+def later_config(state: ModelState, settings: Mapping[str, Any]) -> StepConfig:
+    """The settings of the step that follows `state`."""
+    task, network = state.segmenter.task, state.segmenter.network.settings
+    fixed = {"model": state.architecture, "task": task, "network": network.model_dump()}
+    method = settings.get("method") or continued_method(state.steps[-1].method, network.family)
+    config = StepConfig.resolve(merge(fixed, settings, {"method": method}), first=False)
+    if (config.model, config.training.task, config.network) != (state.architecture, task, network):
+        raise SegrowError(
+            "The model, its task and its network settings are fixed by the first step."
+        )
+    return config
+
+
 def teach(
     start: ModelState | Host | None,
     data: Data,
-    asked: Classes,
-    renames: Renames,
-    split: str | None,
     config: StepConfig,
-    check: Data | None,
-    out: PathLike | None,
-    overwrite: bool,
+    asked: Classes = None,
+    renames: Renames = None,
+    split: str | None = None,
+    check: Data | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    *,
+    review: bool = True,
 ) -> Model:
     """One step from `start`: what `train` and each `learn` come down to."""
     previous = start if isinstance(start, ModelState) else None
@@ -274,7 +279,7 @@ def teach(
     old = previous.segmenter if previous else host
     known, task = old.predicted_classes if old else (), config.training.task
     claim = nullcontext() if out is None else _claimed_for_model(out, overwrite, host)
-    with teamwork(config.training), claim as workspace:
+    with teamwork(config.training), cached_features(), claim as workspace:
         dataset = (
             open_data(data, split, TRAINING_SPLITS).for_task(task).renamed(renames or {}, known)
         )
@@ -287,9 +292,12 @@ def teach(
         others = [part for part in (held_out, checked) if part is not None]
         wanted = None if asked is None else split_classes(asked, dataset.classes)
         lesson = Lesson.plan(dataset, wanted, config, others, first=not old, host=host)
+        if old and asked is None:
+            refuse_takeover(old, lesson.data, lesson.classes, lesson.census)
         if held_out and lesson.data.has_background and not host:
             held_out = held_out.with_background()
-        state = replace(lesson, workspace=workspace).teach(previous, held_out, checked)
+        lesson = replace(lesson, workspace=workspace, is_reviewed=review)
+        state = lesson.teach(previous, held_out, checked)
         state = state.numbered(previous, dataset.category_ids)
         if workspace:
             save_state(state, workspace.out)

@@ -1,7 +1,8 @@
 """Dealing a data set's images to the steps of a continual protocol."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -62,6 +63,33 @@ def plan_steps(
         PlannedStep(tuple(group), tuple(i for i, steps in enumerate(chosen) if step in steps))
         for step, group in enumerate(groups)
     ]
+
+
+def limit_shots(
+    plan: Sequence[PlannedStep], shown: Sequence[Set[str]], shots: int, seed: int = 0
+) -> list[PlannedStep]:
+    """Leave each later step at most `shots` images of each of its classes, drawn by the seed.
+
+    Only a class that would have no image at all may take one that puts another over the limit.
+    """
+    limited = [plan[0]]
+    for number, step in enumerate(plan[1:], 2):
+        order = np.random.default_rng([seed, number]).permutation(step.images).tolist()
+        own = {image: shown[image] & set(step.classes) for image in order}
+        available = Counter(name for names in own.values() for name in names)
+        counts, kept = Counter[str](), set[int]()
+        # The rarest first, since its images may use up the others' room.
+        for name in sorted(step.classes, key=available.__getitem__):
+            candidates = [image for image in order if name in own[image] and image not in kept]
+            for image in candidates:
+                if all(counts[other] < shots for other in own[image]):
+                    kept.add(image)
+                    counts.update(own[image])
+            if candidates and not counts[name]:
+                kept.add(candidates[0])
+                counts.update(own[candidates[0]])
+        limited.append(replace(step, images=tuple(sorted(kept))))
+    return limited
 
 
 def _deal_evenly(

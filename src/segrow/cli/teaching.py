@@ -44,7 +44,7 @@ from segrow.errors import SegrowError
 from segrow.files import existing
 from segrow.metrics.tables import as_text, scores_table
 from segrow.report.results import results_table
-from segrow.report.tables import review_text
+from segrow.report.review import review_text
 from segrow.team import is_follower
 from segrow.workspace import beside, check_outside
 from segrow.workspace.checksums import PICTURE_SUFFIXES, check_file, free_name, write_picture

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from segrow.data.dataset import Dataset
-from segrow.data.entries import Entry, KeptEntries
+from segrow.data.entries import Entry, KeptEntries, photo_digest
 from segrow.data.sample import IGNORE
 from segrow.errors import MOST_LISTED, SegrowError, listed
 from segrow.progress import log, read_ahead, track
@@ -82,4 +82,5 @@ def _inspect(data: Dataset, objects: bool, index: int) -> Entry | str:
     height, width = labels.ids.shape
     segments = Counter(segment.name for segment in counted.segments)
     ignored = int((labels.ids == IGNORE).sum())
-    return Entry((height, width), labels.areas(), segments, ignored, digest.hexdigest())
+    digests = digest.hexdigest(), photo_digest(sample.image)
+    return Entry((height, width), labels.areas(), segments, ignored, *digests)

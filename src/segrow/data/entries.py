@@ -1,5 +1,6 @@
 """What a census notes of one image, and keeping those notes from one run to the next."""
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from segrow.data.dataset import Dataset, Record
+from segrow.data.images import Pixels
 from segrow.errors import SegrowError
 from segrow.files import cache_folder, digest, write_whole
 
@@ -25,6 +27,8 @@ class Entry:
     ignored: int
     digest: str
     """Changes when the image or its labels do."""
+    photo: str
+    """The image's `photo_digest`."""
 
     @property
     def classes(self) -> frozenset[str]:
@@ -40,6 +44,10 @@ class Entry:
             for counts in (self.pixels, self.segments)
         )
         return replace(self, pixels=pixels, segments=segments)
+
+
+def photo_digest(image: Pixels) -> str:
+    return hashlib.sha256(repr(image.shape).encode() + image.tobytes()).hexdigest()
 
 
 KEPT = TypeAdapter(dict[str, tuple[str, Entry]])

@@ -12,6 +12,7 @@ from segrow.data.names import find_classes
 from segrow.data.sample import Task
 from segrow.errors import SegrowError
 from segrow.methods import BEST_METHODS, Method, all_components, find_method, method_defaults
+from segrow.methods.component import Component
 from segrow.models import Architecture, default_architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
@@ -45,6 +46,8 @@ class TrainingSettings(Settings):
     """Patches are drawn by their classes' shares of the data to the power of minus this."""
     dropout: float = Field(0, ge=0, lt=1)
     """Of a patch's feature."""
+    distinct_patches: PositiveInt | None = Field(None, exclude_if=lambda count: count is None)
+    """The most patches that a dino model trains on. By default 250,000."""
     trial_share: float = Field(0, ge=0, le=0.5)
     """Of data with no held-out split: the share that scores a trial run of `learn` on the rest."""
     class_weight: PositiveFloat | None = None
@@ -126,6 +129,9 @@ class StepConfig:
         if training.task not in architecture.tasks:
             raise SegrowError(f"{model} cannot tell objects apart. Choose a mask2former model.")
         return cls(model, architecture, network, method_name, method, used, training)
+
+    def components(self) -> list[Component]:
+        return [kind(self.sections[kind.name]) for kind in self.method.components]
 
     def check_classes(self, known: Sequence[str]) -> None:
         """Refuse settings that name a class outside `known`."""

@@ -3,7 +3,7 @@
 import os
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from segrow.errors import SegrowError
 from segrow.files import cache_folder
-from segrow.models.frozen import recalling
+from segrow.models.frozen import Recall, current_recall, recalling
 
 DEFAULT_GIGABYTES = 10
 KEPT_WHEN_FULL = 0.8
@@ -83,11 +83,25 @@ def _checksum(features: Tensor) -> Tensor:
 
 
 @contextmanager
-def cached_features() -> Iterator[None]:
-    """Use the cache that SEGROW_CACHE and SEGROW_CACHE_GB describe."""
+def cached_features() -> Iterator[Recall]:
+    """Use the cache that SEGROW_CACHE and SEGROW_CACHE_GB describe, unless one is in use."""
     try:
         gigabytes = float(os.environ.get("SEGROW_CACHE_GB", DEFAULT_GIGABYTES))
     except ValueError:
         raise SegrowError("SEGROW_CACHE_GB must be a number.") from None
-    with recalling(FeatureCache(cache_folder() / "segrow-features", gigabytes * 1e9)):
+    recall = current_recall() or FeatureCache(cache_folder() / "segrow-features", gigabytes * 1e9)
+    with recalling(recall):
+        yield recall
+
+
+@contextmanager
+def holding_features(held: MutableMapping[str, Tensor]) -> Iterator[None]:
+    """Within the block, features are looked up in `held` before the cache, and are added to it."""
+
+    def recall(key: str, compute: Callable[[], Tensor]) -> Tensor:
+        if key not in held:
+            held[key] = cache(key, compute)
+        return held[key]
+
+    with cached_features() as cache, recalling(recall):
         yield

@@ -1,31 +1,31 @@
 """A step as `train` and `learn` take it: checked beforehand, and reviewed afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from segrow.data.census import take_census
-from segrow.data.dataset import Dataset, evenly_spaced
+from segrow.data.dataset import Dataset
 from segrow.data.entries import Entry
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.engine.checkpoint import Checkpoint
 from segrow.engine.config import StepConfig
-from segrow.engine.review import moves_in_memory, moves_on_images
+from segrow.engine.review import Trial, review_step
 from segrow.engine.scoring import score_model, score_pixels
-from segrow.engine.state import ModelState, Review
+from segrow.engine.state import MOST_PHOTOS_RECORDED, PHOTO_DIGITS, ModelState
 from segrow.engine.step import run_step
+from segrow.engine.trials import left_out
 from segrow.errors import SegrowError, listed
 from segrow.files import digest
+from segrow.methods.component import Component
 from segrow.metrics.splits import check_shared_classes
 from segrow.models.host import Host
 from segrow.models.segmenter import Predictor
-from segrow.progress import log
+from segrow.progress import log, track
 from segrow.workspace import Workspace, beside
 
 FEWEST_IMAGES_FOR_A_TRIAL = 4
-MOST_TRIAL_IMAGES = 32
+MOST_TRAINING_IMAGES = 32
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Lesson:
     config: StepConfig
     host: Host | None = None
     workspace: Workspace | None = None
+    is_reviewed: bool = True
 
     @classmethod
     def plan(
@@ -82,48 +83,57 @@ class Lesson:
         old: Predictor | None = previous.segmenter if previous else self.host
         if old and check is not None:
             check_shared_classes(check, old.predicted_classes)
-        state = self._run(previous, self.data, "step")
+        components = self.config.components()
+        photos = (entry.photo[:PHOTO_DIGITS] for entry in self.census[:MOST_PHOTOS_RECORDED])
+        state = self._run(previous, self.data, "step", components).noting(photos=" ".join(photos))
         if held_out:
             state = state.noting(scores=score_model(state, held_out).as_json())
-        if not old:
+        if not (old and self.is_reviewed):
             return state
-        review = self._review(previous, old, state, held_out)
+        trials, source = [Trial(state, held_out)] if held_out else [], "held-out"
+        if not trials:
+            trials, source = [*self._trials(previous, state, components)], "trial"
+        if not trials:
+            trials, source = [Trial(state, self.data.spread(MOST_TRAINING_IMAGES))], "training"
+        # A set that labels only the new classes has them against a background of all else.
+        trials = [Trial(one, data.only(self.classes).with_background()) for one, data in trials]
+        review = review_step(previous, old, state, trials, source)
         if check is not None:
             before = score_model(previous, check) if previous else score_pixels(old, check)
             review.before, review.after = before.as_json(), score_model(state, check).as_json()
         return state.noting(review=review)
 
-    def _run(self, previous: ModelState | None, data: Dataset, name: str) -> ModelState:
-        options: Any = {"remember": name == "step", "checkpoint": self._checkpoint(name, previous)}
-        state = run_step(previous, data, self.classes, self.config, **options)
-        return replace(state, segmenter=replace(state.segmenter, host=self.host))
-
-    def _review(
+    def _run(
         self,
         previous: ModelState | None,
-        old: Predictor,
-        state: ModelState,
-        held_out: Dataset | None,
-    ) -> Review:
-        judged, data, source = state, held_out, "held-out"
-        if not data and (aside := self._set_aside()):
-            log.info("A trial run without %d of the images, to score on those.", len(aside))
-            rest = self.data.subset(i for i in range(len(self.data)) if i not in aside)
-            judged = self._run(previous, rest, "trial")
-            data, source = self.data.subset(aside), "trial"
-        elif not data:
-            data, source = self.data.spread(MOST_TRIAL_IMAGES), "training"
-        # A set that labels only the new classes has them against a background of all else.
-        own = data.only(self.classes).with_background()
-        scores = score_model(judged, own) if own.classes else None
-        return Review(
-            source=source,
-            images=len(own),
-            metric="pq" if state.segmenter.task == "panoptic" else "miou",
-            learned={name: scores.classes.get(name) if scores else None for name in self.classes},
-            moved=moves_on_images(old, state.segmenter, own),
-            moved_in_memory=moves_in_memory(previous, state.segmenter) if previous else {},
+        data: Dataset,
+        name: str,
+        components: Sequence[Component] | None = None,
+    ) -> ModelState:
+        options: Any = {"remember": name == "step", "checkpoint": self._checkpoint(name, previous)}
+        state = run_step(
+            previous, data, self.classes, self.config, components=components, **options
         )
+        return replace(state, segmenter=replace(state.segmenter, host=self.host))
+
+    def _trials(
+        self, previous: ModelState | None, state: ModelState, components: Sequence[Component]
+    ) -> Iterator[Trial]:
+        """The step again, without some images. Only a method with a solver can afford several."""
+        solver = next((one for one in components if one.solves and previous), None)
+        training, shown = self.config.training, [entry.classes for entry in self.census]
+        assert training.iterations
+        if not solver and len(shown) < FEWEST_IMAGES_FOR_A_TRIAL:
+            return
+        folds = left_out(shown, training.trial_share, once=not solver)
+        for aside in track(folds, len(folds), "Leaving photos out") if solver else folds:
+            if solver:
+                tried = replace(state, segmenter=solver.solve(training.iterations, aside))
+            else:
+                log.info("A trial run without %d of the images, to score on those.", len(aside))
+                rest = self.data.subset(i for i in range(len(self.data)) if i not in aside)
+                tried = self._run(previous, rest, "trial")
+            yield Trial(tried, self.data.subset(aside))
 
     def _checkpoint(self, name: str, previous: ModelState | None) -> Checkpoint | None:
         if not self.workspace:
@@ -135,20 +145,6 @@ class Lesson:
         folder = beside(self.workspace.out, "logs")
         logs = folder / f"step-{number}.csv" if folder and name == "step" else None
         return Checkpoint(self.workspace, name, digest([inputs, settings]), logs)
-
-    def _set_aside(self) -> list[int]:
-        """Images to leave out of a trial run, such that it still sees every class."""
-        if len(self.census) < FEWEST_IMAGES_FOR_A_TRIAL:
-            return []
-        count = int(np.ceil(self.config.training.trial_share * len(self.census)))
-        left = {name: sum(name in e.classes for e in self.census) for name in self.classes}
-        aside = []
-        for index in evenly_spaced(len(self.census), min(count, MOST_TRIAL_IMAGES)):
-            shown = self.census[index].classes
-            if all(left[name] > 1 for name in shown):
-                left |= {name: left[name] - 1 for name in shown}
-                aside.append(index)
-        return aside
 
 
 def _beyond(host: Host, wanted: Sequence[str], were_asked: bool) -> list[str]:

@@ -56,8 +56,9 @@ class PatchBatches(BatchSource):
     def _pools(self) -> list[PatchPool]:
         count = len(self._samples)
         companions = (LazySamples(count, partial(self._companion, s)) for s in self._sources)
+        most = self._settings.distinct_patches
         pools = [
-            PatchPool(samples, self._step.student, self._step.rng(POOL, index))
+            PatchPool(samples, self._step.student, self._step.rng(POOL, index), most)
             for index, samples in enumerate([self._samples, *companions], 1)
         ]
         if not all(pools):

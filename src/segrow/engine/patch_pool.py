@@ -1,5 +1,6 @@
 """A step's labelled patches, in a temporary file, so that memory does not grow with the data."""
 
+import math
 import tempfile
 import threading
 import weakref
@@ -13,19 +14,24 @@ from segrow.data.sample import Sample
 from segrow.data.transforms import resize_sample
 from segrow.errors import SegrowError
 from segrow.methods.component import IGNORED_ROW
-from segrow.models.dino.network import REACH, Dino
+from segrow.models.dino.network import REACH, SLACK, Dino, DinoSettings
 from segrow.models.segmenter import Segmenter
 from segrow.progress import read_ahead, track
 
 MOST_PATCHES = 250_000
 """About a gigabyte with DINOv2-S. Of a larger set, each image gives an equal share."""
+SMALLEST_PATCH = 14
 PIXELS_SURVEYED = 16
 RAREST_SHARE = 1e-4
 
 
 class PatchPool:
     def __init__(
-        self, samples: Sequence[Sample], segmenter: Segmenter, rng: np.random.Generator
+        self,
+        samples: Sequence[Sample],
+        segmenter: Segmenter,
+        rng: np.random.Generator,
+        most: int | None = None,
     ) -> None:
         assert isinstance(segmenter.network, Dino)
         self._network, self._segmenter = segmenter.network, segmenter
@@ -42,7 +48,7 @@ class PatchPool:
         weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
         places = np.linspace(0, patch**2 - 1, PIXELS_SURVEYED).round().astype(int)
-        surveys, stands_for = [], []
+        surveys, stands_for, share = [], [], (most or MOST_PATCHES) / len(samples)
         loaded = read_ahead(samples.__getitem__, range(len(samples)), 1)
         for sample in track(loaded, len(samples), "Extracting features"):
             records = self._records(sample)
@@ -51,7 +57,7 @@ class PatchPool:
             missed = (survey == IGNORED_ROW).all(axis=1)
             survey[missed, 0] = records["rows"][missed].max(axis=1)
             wanted = rarity(survey, np.ones(len(survey)), 0.5)
-            chance = (wanted * MOST_PATCHES / len(samples) / max(wanted.sum(), 1e-9)).clip(max=1)
+            chance = (wanted * share / max(wanted.sum(), 1e-9)).clip(max=1)
             kept = rng.random(len(records)) < chance
             self._write(records[kept])
             surveys.append(survey[kept])
@@ -102,6 +108,14 @@ class PatchPool:
                 f"Cannot write to {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space, or name another folder in TMPDIR."
             ) from None
+
+
+def most_pooled(sizes: Sequence[tuple[int, int]], settings: DinoSettings, most: int | None) -> int:
+    """No fewer patches than the pool of images of these (height, width) holds."""
+    short_side = settings.short_side or math.inf
+    pixels = (math.prod(size) * min(1, short_side / min(size)) ** 2 for size in sizes)
+    total = sum(SLACK * max(count / SMALLEST_PATCH**2, settings.patches) for count in pixels)
+    return min(math.ceil(total), most or MOST_PATCHES)
 
 
 def rarity(rows: np.ndarray, counts: np.ndarray, power: float) -> NDArray[np.float64]:

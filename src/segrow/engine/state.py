@@ -29,9 +29,10 @@ from segrow.settings import merge, validate
 from segrow.team import team
 from segrow.workspace.folders import OutputFolder, current
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
 HOST = "host.onnx"
+PHOTO_DIGITS, MOST_PHOTOS_RECORDED = 8, 2000
 
 Memory = Mapping[str, Mapping[str, Tensor]]
 """Each component's tensors, by the component's name."""
@@ -41,13 +42,21 @@ class Review(BaseModel):
     """What `learn` gained and what it cost. All figures are percentages."""
 
     source: str
-    """The images scored: a `held-out` split, those left out of a `trial`, or `training` ones."""
+    """The images scored: a `held-out` split, those left out of `trial` runs, or `training` ones."""
     images: int
     metric: str
     learned: dict[str, float | None]
     """The score of each of the step's classes."""
+    ranges: dict[str, tuple[float, float]] = {}
+    """Where each one's IoU on other photos is likely to lie, if enough of the images show it."""
+    photos: dict[str, int] = {}
+    """How many of the images show each one."""
+    was: dict[str, float | None] = {}
+    """For those that the old model had, its score on the same images."""
+    missed: dict[str, float | None] = {}
+    """The share of each one's errors that are its own pixels missed, and not others claimed."""
     moved: dict[str, float | None]
-    """How much of each old class's area in those images went to another class."""
+    """How much of each old class's area went to another class, leaving out corrected mistakes."""
     moved_in_memory: dict[str, float | None]
     """The same for stored features that were not trained on."""
     before: dict[str, Any] | None = None
@@ -68,8 +77,14 @@ class StepRecord(BaseModel):
     """On the held-out split of the step's data, if it has one."""
     review: Review | None = None
     """Set by `learn`."""
+    photos: str = ""
+    """Set by `train` and `learn`: the first images' digests, by which a report marks them."""
     fingerprint: str | None = None
     """Set by `bench`: a digest of all that decided the weights."""
+
+    def trained_on(self, photo: str) -> bool:
+        """Whether the image with this `photo_digest` is among those on record."""
+        return photo[:PHOTO_DIGITS] in self.photos.split()
 
 
 class LearnedClass(BaseModel):
@@ -220,7 +235,10 @@ def read_manifest(path: PathLike) -> Manifest:
             f"{path} is in model format {version}, and this segrow reads up to {FORMAT_VERSION}. "
             "Upgrade segrow."
         )
-    return check_document(tree, Manifest, file, "a segrow manifest")
+    manifest = check_document(tree, Manifest, file, "a segrow manifest")
+    if manifest.format_version == 1 and "patches" in manifest.network:
+        manifest.network["smoothing"] = 0  # A dino model of that format predicts without it.
+    return manifest
 
 
 def check_folder(folder: Path) -> Manifest:
@@ -247,13 +265,14 @@ def load_state(
     settings = with_backbone_found(settings, tensors, folder, weights)
     classes = tuple(learned.name for learned in manifest.classes)
     added = Counter(learned.step for learned in manifest.classes)
+    later = [added[number] for number in range(2, len(manifest.steps) + 1)]
     with seeded(0):
         network = architecture.build(settings, added[1], pretrained=False)
-        for number in range(2, len(manifest.steps) + 1):
-            network.grow(added[number])
     try:
+        with seeded(0):
+            network.grow_to_fit(later, tensors)
         network.load_state_dict(tensors)
-    except RuntimeError:
+    except (RuntimeError, KeyError, IndexError):
         raise SegrowError(f"{folder / WEIGHTS} does not fit {folder / MANIFEST}.") from None
     memory = unflatten(_read_tensors(folder / MEMORY, manifest))
     things = frozenset(learned.name for learned in manifest.classes if learned.thing)

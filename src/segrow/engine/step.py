@@ -19,7 +19,7 @@ from segrow.engine.feature_cache import cached_features
 from segrow.engine.loop import fit
 from segrow.engine.patch_batches import PatchBatches
 from segrow.engine.state import ModelState, StepRecord
-from segrow.methods.component import PATCH, Step
+from segrow.methods.component import PATCH, Component, Step
 from segrow.models.backbones import used_revision
 from segrow.models.network import Network, seeded
 from segrow.models.segmenter import Segmenter
@@ -39,18 +39,22 @@ def run_step(
     *,
     remember: bool = True,
     checkpoint: Checkpoint | None = None,
+    components: Sequence[Component] | None = None,
 ) -> ModelState:
     """Learn `classes` from `data`, whose other labels are never read. `previous` is not changed.
 
     `trained` is the result of the same first step under another method. With it, only this
-    method's memory is left to fill. Without `remember`, the memory is not updated.
+    method's memory is left to fill. Without `remember`, the memory is not updated. A caller that
+    has more to ask of the method's `components` afterwards passes its own.
     """
     started = time.perf_counter()
     settings, history = config.training, previous.steps if previous else ()
     things = data.thing_classes if settings.task == "panoptic" else frozenset()
     teacher = _teacher(previous.segmenter, config) if previous else None
+    components = components or config.components()
+    solver = next((one for one in components if one.solves and teacher), None)
     student = (
-        teacher.grown(classes, things, settings.seed + len(history))
+        teacher.grown(classes, things, settings.seed + len(history), with_rows=not solver)
         if teacher
         else trained or _untrained(data, classes, things, config)
     )
@@ -62,7 +66,6 @@ def run_step(
     step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
     source = PatchBatches if config.network.family == PATCH else Batches
     batches = source(step, own, (), settings)
-    components = [kind(config.sections[kind.name]) for kind in config.method.components]
     step = replace(step, epoch=batches.epoch, components=components)
 
     # The memory of a method that is not in use now is carried along for later.
@@ -79,7 +82,10 @@ def run_step(
         samples = component.choose_data(step, samples)
     if samples is not own or any(component.companion_weight() for component in active):
         batches = source(step, samples, active, settings)
-    if not trained:
+    if solver:
+        assert settings.iterations
+        network.load_state_dict(solver.solve(settings.iterations).network.state_dict())
+    elif not trained:
         with ExitStack() as hooks:
             for component in active:
                 hooks.enter_context(component.training(step))

@@ -23,8 +23,12 @@ FEWEST_PIXELS, LEAST_PERCENT = 200, 0.5
 UNKNOWN = -1
 
 
-def find_changes(before: Predictor | None, after: Predictor, data: Dataset) -> Changes:
-    classes, views = after.predicted_classes, []
+def find_changes(
+    before: Predictor | None, after: Predictor, data: Dataset, trained_on: Sequence[bool]
+) -> Changes:
+    """`trained_on` says of each image whether a step learned from it."""
+    classes = after.predicted_classes
+    views: list[View] = []
     counts = np.zeros((len(classes) + 1, len(classes) + 1), np.int64)
     for sample in track(read_ahead(data.__getitem__, range(len(data)), 1), len(data), "Reporting"):
         new, old = _mask(after, sample), None
@@ -42,7 +46,8 @@ def find_changes(before: Predictor | None, after: Predictor, data: Dataset) -> C
         pictures = {
             k: small_overlay(sample.image, mask, classes, PICTURE_SIDE) for k, mask in masks.items()
         }
-        views.append(View(sample.id, 100 * float(wrong.mean()), {"photo": photo, **pictures}))
+        percent, is_known = 100 * float(wrong.mean()), trained_on[len(views)]
+        views.append(View(sample.id, percent, {"photo": photo, **pictures}, is_known))
     worst = sorted(views, key=lambda view: -view.percent)[:MOST_SHOWN]
     return Changes(
         len(data), before is not None, confusions(counts[1:], [*classes, "no segment"]), worst

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from segrow.data.dataset import Dataset
+from segrow.data.entries import photo_digest
 from segrow.data.photo_sets import rendered
 from segrow.engine.feature_cache import cached_features
 from segrow.errors import SegrowError
@@ -68,14 +69,17 @@ def _section(subject: Subject, data: Dataset | None) -> Section:
     before, state = subject.models()
     classes = state.segmenter.predicted_classes
     photos = state.segmenter.network.settings.photos
-    shown = rendered(data.renamed({}, classes).spread(COMPARED), photos) if data else None
+    chosen = data.renamed({}, classes).spread(COMPARED) if data else None
+    shown = rendered(chosen, photos) if chosen else None
+    digests = (photo_digest(record.read_image()) for record in (chosen.records if chosen else ()))
+    trained_on = [any(step.trained_on(photo) for step in state.steps) for photo in digests]
     samples = [*shown.spread(PICTURED)] if shown else []
     return Section(
         subject.name,
         subject.steps,
         subject.review,
         classes,
-        find_changes(before, state.segmenter, shown) if shown else None,
+        find_changes(before, state.segmenter, shown, trained_on) if shown else None,
         [*galleries(state, samples)],
         {name: sum(one.nbytes for one in part.values()) for name, part in state.memory.items()},
     )

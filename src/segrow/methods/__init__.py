@@ -31,7 +31,6 @@ from segrow.methods.objectives import (
     Objective,
     cross_entropy,
     mask_classification,
-    soft_labels,
     unbiased_cross_entropy,
 )
 from segrow.methods.old_rows import OldRows
@@ -95,8 +94,8 @@ PER_PIXEL_METHODS = {
         (UnbiasedDistillation, OldRows, WeightFusion), unbiased_cross_entropy, {"old_rows.rate": 0}
     ),
     "cil": Method(objective=labels_or_teacher),
-    "graft": Method((Graft,), soft_labels),
-    "graft-strict": Method((Graft,), soft_labels, {"graft.strict": True}),
+    "graft": Method((Graft,)),
+    "graft-strict": Method((Graft,), settings={"graft.strict": True}),
 }
 
 
@@ -194,6 +193,10 @@ def find_method(name: str, family: str) -> Method:
         else:
             raise unknown("method", part, fitting)
     components = tuple(dict.fromkeys(kind for part in parts for kind in part.components))
+    if len(components) > 1 and (solver := next((k for k in components if k.solves), None)):
+        raise SegrowError(
+            f"{solver.name} is solved without batches, so no method composes with it."
+        )
     objectives = [part.objective for part in parts]
     objective = cross_entropy if cross_entropy in objectives else objectives[0]
     return Method(components, objective, merge(*(part.settings for part in parts)))

@@ -1,7 +1,7 @@
 """The hooks through which a method shapes training. A component never owns the update."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -152,6 +152,8 @@ class Component:
     families: ClassVar[tuple[str, ...]] = DENSE
     settings_type: ClassVar[type[Settings]] = Settings
     keeps_memory: ClassVar[bool] = False
+    solves: ClassVar[bool] = False
+    """Whether it adds later rows in `begin_step` and fits them in `solve`, with no loop."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -168,6 +170,10 @@ class Component:
 
     def begin_step(self, step: Step) -> None:
         """Prepare for training."""
+
+    def solve(self, most_iterations: int, without: Collection[int] = ()) -> Segmenter:
+        """The step's model, fitted to all samples but for those at the positions in `without`."""
+        raise NotImplementedError
 
     def choose_data(self, step: Step, samples: Sequence[Sample]) -> Sequence[Sample]:
         """The uncropped samples to train on, given those chosen so far."""

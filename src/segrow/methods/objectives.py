@@ -34,18 +34,6 @@ def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor
     return weighted_nll(with_hidden_as_unlabelled(log_p, step, 1), batch)
 
 
-def soft_labels(step: Step, batch: Batch, forward: Forward) -> Tensor:
-    """Cross-entropy, where an unlabelled pixel's target is all of the teacher's probabilities."""
-    if not step.teacher:
-        return cross_entropy(step, batch, forward)
-    log_p, teacher = log_probabilities(batch, forward.student), full_size(forward.teacher, batch)
-    old = teacher.shape[1]
-    # Where a class was looked for, the labels already say that these pixels are not it.
-    q = teacher.masked_fill(batch.labelled[:, :old, None, None], -torch.inf).softmax(dim=1)
-    unlabelled = (q * log_p[:, :old]).sum(dim=1, keepdim=True)
-    return weighted_nll(torch.cat([unlabelled, log_p[:, 1:]], dim=1), batch)
-
-
 def mask_classification(
     step: Step, batch: Batch, forward: Forward, class_loss: ClassLoss | None = None
 ) -> Tensor:

@@ -27,7 +27,11 @@ Recall = Callable[[str, Callable[[], Tensor]], Tensor]
 READ_DEPTHS = (0.5, 0.75, 1)
 """The blocks whose outputs are the features, as shares of the depth."""
 
-_recall: ContextVar[Recall] = ContextVar("recall", default=lambda key, compute: compute())
+_recall: ContextVar[Recall | None] = ContextVar("recall", default=None)
+
+
+def current_recall() -> Recall | None:
+    return _recall.get()
 
 
 @contextmanager
@@ -68,7 +72,8 @@ class FrozenBackbone(nn.Module):
             key = hashlib.sha256(self._digest + f"{pixels.shape} {bf16} {READ_DEPTHS}".encode())
             key.update(pixels.contiguous().numpy().data)
             compute = partial(self._compute, image, bf16=bf16)
-            features.append(_recall.get()(key.hexdigest(), compute).to(images.device))
+            found = recall(key.hexdigest(), compute) if (recall := _recall.get()) else compute()
+            features.append(found.to(images.device))
         stacked = torch.stack(features).permute(0, 3, 1, 2)
         return [stacked if bf16 else stacked.float()]
 

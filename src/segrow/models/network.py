@@ -1,7 +1,7 @@
 """What the engine needs from a network, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -97,6 +97,11 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def grow(self, count: int) -> None:
         """Add rows for `count` new classes."""
+
+    def grow_to_fit(self, counts: Sequence[int], weights: Mapping[str, Tensor]) -> None:
+        """Take the shape of stored `weights`, whose later steps added `counts` classes."""
+        for count in counts:
+            self.grow(count)
 
     @abstractmethod
     def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:

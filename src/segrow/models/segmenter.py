@@ -66,13 +66,19 @@ class Segmenter:
         return next(self.network.parameters()).device
 
     def grown(
-        self, classes: Collection[str], things: Collection[str] = (), seed: int = 0
+        self,
+        classes: Collection[str],
+        things: Collection[str] = (),
+        seed: int = 0,
+        *,
+        with_rows: bool = True,
     ) -> "Segmenter":
-        """A copy with a row for each of `classes` that is new."""
+        """A copy that also has `classes`. Without `with_rows`, the caller must add their rows."""
         added = [name for name in classes if name not in self.classes]
         network = copy.deepcopy(self.network)
-        with seeded(seed):
-            network.grow(len(added))
+        if with_rows:
+            with seeded(seed):
+                network.grow(len(added))
         all_things = self.things.union(name for name in added if name in things)
         return replace(self, network=network, classes=(*self.classes, *added), things=all_things)
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from segrow.data.entries import Entry
 from segrow.engine.config import StepConfig, for_stage
+from segrow.engine.patch_pool import most_pooled
 from segrow.engine.state import MANIFEST, StepRecord, read_manifest
 from segrow.errors import SegrowError, listed
 from segrow.files import digest
 from segrow.methods import JOINT
+from segrow.models.dino.network import DinoSettings
 from segrow.recipes import Recipe
 from segrow.scenario import PlannedStep
 from segrow.settings import Tree, merge, parse_assignments
@@ -78,18 +80,21 @@ def plan_jobs(
             raise SegrowError(
                 f"The protocol leaves no training image for step {number}: {classes}."
             )
-    sized = [
-        (later if index else first).sized_for([census[image].size for image in planned.images])
-        for index, planned in enumerate(plan)
-    ]
+    sizes = [[census[image].size for image in planned.images] for planned in plan]
+    sized = [(later if index else first).sized_for(own) for index, own in enumerate(sizes)]
     if first.method_name == JOINT:
-        iterations = sum(config.training.iterations or 0 for config in sized)
+        totals = {"iterations": sum(config.training.iterations or 0 for config in sized)}
+        if isinstance(dino := first.network, DinoSettings):
+            totals["distinct_patches"] = sum(
+                most_pooled(own, dino, config.training.distinct_patches)
+                for own, config in zip(sizes, sized, strict=True)
+            )
         classes_of_all = tuple(name for planned in plan for name in planned.classes)
         images = [
             i for i, entry in enumerate(census) if not entry.classes.isdisjoint(classes_of_all)
         ]
         plan = [PlannedStep(classes_of_all, tuple(images))]
-        sized = [sized[0].with_training(iterations=iterations)]
+        sized = [sized[0].with_training(**totals)]
 
     jobs: list[Job] = []
     network = first.network.model_dump(exclude=set(first.network.for_prediction))

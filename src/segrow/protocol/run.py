@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from segrow.data.census import take_census
+from segrow.data.copies import held_out_part
 from segrow.data.dataset import Dataset
-from segrow.data.names import BACKGROUND, find_classes
+from segrow.data.names import BACKGROUND
 from segrow.data.readers import open_split
 from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import Task
@@ -17,13 +18,12 @@ from segrow.engine.step import run_step
 from segrow.errors import SegrowError, listed
 from segrow.evidence.pages import write_page
 from segrow.evidence.subjects import RESULTS, run_subjects
-from segrow.files import PathLike, digest, read_json, write_json, write_whole
+from segrow.files import PathLike, digest, read_json
 from segrow.metrics.scores import Scores, mean
 from segrow.progress import log
+from segrow.protocol.folders import write_result_files
 from segrow.protocol.jobs import Job, last_record, plan_jobs
 from segrow.recipes import Scenario
-from segrow.report.results import exported
-from segrow.scenario import group_classes, plan_steps
 from segrow.settings import Tree
 from segrow.team import ALONE, team, working_as
 from segrow.workspace import Workspace
@@ -44,9 +44,8 @@ def run_once(
     task, *others = {first.training.task for first, _ in configs.values()}
     if others:
         raise SegrowError("The methods of one run must share a task.")
-    training, held_out = _open_splits(data, holdout, task)
+    training, held_out = open_splits(data, holdout, task)
     classes = scenario.ordered_classes(training.classes, training.name)
-    exclusive = find_classes(scenario.exclusive, classes, "the recipe")
     for config in (config for pair in configs.values() for config in pair):
         config.check_classes(training.classes)
     census = take_census(training)
@@ -57,12 +56,9 @@ def run_once(
 
     jobs, base_classes = {}, {}
     for name, pair in configs.items():
-        seed = pair[0].training.seed
-        order_seed = seed if scenario.order_seed is None else scenario.order_seed
-        groups = group_classes(classes, scenario.steps, scenario.shuffle_from, order_seed)
-        plan = plan_steps(shown, groups, scenario.protocol, seed, exclusive)
+        plan = scenario.plan(shown, training, pair[0].training.seed)
         jobs[name] = plan_jobs(run / name, plan, pair, census, data_digest)
-        base_classes[name] = frozenset((BACKGROUND, *groups[0]))
+        base_classes[name] = frozenset((BACKGROUND, *plan[0].classes))
 
     header = {
         "format_version": FORMAT_VERSION,
@@ -87,12 +83,7 @@ def run_once(
 
 
 def write_results(run: Path, results: Tree) -> None:
-    def write() -> None:
-        for suffix, text in exported(results).items():
-            write_whole((run / RESULTS).with_suffix(suffix), text.encode(errors="backslashreplace"))
-        write_json(run / RESULTS, results)
-
-    team().lead(write)
+    team().lead(lambda: write_result_files(run, results))
 
 
 def _background_rule(data: Dataset, task: Task) -> str:
@@ -101,11 +92,12 @@ def _background_rule(data: Dataset, task: Task) -> str:
     return "not scored, and a segment on it is false" if task == "panoptic" else "a base class"
 
 
-def _open_splits(data: PathLike, holdout: int | None, task: Task) -> tuple[Dataset, Dataset]:
+def open_splits(data: PathLike, holdout: int | None, task: Task) -> tuple[Dataset, Dataset]:
     training = open_split(data, None, TRAINING_SPLITS).for_task(task)
     if holdout is None:
         advice = "Score on a slice of the training images with --holdout 5."
-        return training, open_split(data, None, HELD_OUT_SPLITS, advice).for_task(task)
+        held_out = open_split(data, None, HELD_OUT_SPLITS, advice).for_task(task)
+        return training, held_out_part(held_out, training, advice)
     if not 2 <= holdout <= len(training):
         raise SegrowError(f"--holdout must be from 2 to {len(training)}, the number of images.")
     # Runs of neighbours stay together: in video, the next frame would give the answer away.
@@ -174,12 +166,13 @@ def _run_job(
         donor = load_state(shared, device)
         donor.segmenter.network.settings = job.config.network
         state = run_step(None, data, job.planned.classes, job.config, trained=donor.segmenter)
-        state = state.noting(seconds=donor.steps[0].seconds)
+        state = state.numbered(None, data.category_ids).noting(seconds=donor.steps[0].seconds)
         if job.predicts_like(shared):
             return state.noting(fingerprint=job.fingerprint, scores=donor.steps[0].scores)
     else:
         previous = load_state(before, device) if before else None
         state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
+        state = state.numbered(previous, data.category_ids)
     return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
 
 

@@ -1,18 +1,19 @@
 """Recipes: a protocol, a class order and the settings to run them with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveInt
 
+from segrow.data.dataset import Dataset
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
 from segrow.errors import SegrowError, unknown
 from segrow.files import PathLike, existing
 from segrow.models import default_architecture
-from segrow.scenario import Protocol
+from segrow.scenario import PlannedStep, Protocol, group_classes, limit_shots, plan_steps
 from segrow.settings import Names, Settings, Tree, merge, validate
 from segrow.yaml_text import read_yaml
 
@@ -35,6 +36,17 @@ class Scenario(Settings):
     """For that shuffle, instead of the run's seed."""
     exclusive: Names = ()
     """For the saf protocol: classes of step 1 that no later image shows."""
+    shots: PositiveInt | None = Field(None, exclude_if=lambda shots: shots is None)
+    """Each later step gets at most this many images of each of its classes, drawn by the seed."""
+
+    def plan(self, shown: Sequence[Set[str]], data: Dataset, seed: int) -> list[PlannedStep]:
+        """Each step's classes and images. `shown` holds the classes that each image shows."""
+        classes = self.ordered_classes(data.classes, data.name)
+        order_seed = seed if self.order_seed is None else self.order_seed
+        groups = group_classes(classes, self.steps, self.shuffle_from, order_seed)
+        exclusive = find_classes(self.exclusive, classes, "the recipe")
+        plan = plan_steps(shown, groups, self.protocol, seed, exclusive)
+        return limit_shots(plan, shown, self.shots, seed) if self.shots else plan
 
     def in_order(self, number: int) -> "Scenario":
         """Its named order of that `number`, from 0, or if it has none a random one."""

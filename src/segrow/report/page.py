@@ -9,12 +9,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from segrow.errors import listed
-from segrow.metrics.scores import mean
 from segrow.metrics.tables import figure
 from segrow.report import charts
 from segrow.report.pictures import as_jpeg, class_colours
 from segrow.report.results import caption, results_table
-from segrow.report.tables import METRICS, review_key, review_table
+from segrow.report.review import METRICS, advice, cost, headline, review_key, review_table
 
 PICTURE_SIDE = 360
 JOINT = "joint"
@@ -33,6 +32,7 @@ class View(NamedTuple):
     percent: float
     """Of its pixels: those that went wrong or, with no model from before, that are wrong."""
     pictures: Mapping[str, Image.Image]
+    was_trained_on: bool
 
 
 class Changes(NamedTuple):
@@ -68,14 +68,14 @@ class Section:
         """What was learned, and what it cost the old classes."""
         first, last = self.steps[0], self.steps[-1]
         if self.review:
-            return _reviewed(self.review)
+            return headline(self.review)
         if "classes" not in last:
             return f"It learned {listed(last['added'])}, from data with no split to score on."
         metric = METRICS[last["metric"]]
         if len(self.steps) == 1 or "classes" not in first:
             return f"It scores {figure(last['all'])} {metric} over {len(last['classes'])} classes."
         new = [name for name in last["classes"] if name not in first["classes"]]
-        return f"It learned {listed(new)} to {figure(last['new'])} {metric}. " + _cost(
+        return f"It learned {listed(new)} to {figure(last['new'])} {metric}. " + cost(
             first["classes"], last["classes"]
         )
 
@@ -102,6 +102,7 @@ def render(
         "colours": class_colours,
         "review_table": review_table,
         "review_key": review_key,
+        "advice": advice,
     }
     return templates.get_template("page.html").render(
         marker=MARKER,
@@ -141,36 +142,6 @@ def _charts(sections: Sequence[Section]) -> Iterator[charts.Chart]:
         yield charts.chart(
             "Final score against time", "seconds", {k: [(seconds[k], last[k]["all"])] for k in last}
         )
-
-
-def _reviewed(review: Mapping[str, Any]) -> str:
-    scores = [f"{name} to {figure(score)}" for name, score in review["learned"].items()]
-    learned = f"It learned {listed(scores)} {METRICS[review['metric']]}."
-    if review["before"]:
-        return f"{learned} {_cost(review['before']['classes'], review['after']['classes'])}"
-    moved = {name: share for name, share in review["moved"].items() if share is not None}
-    if not moved:
-        return f"{learned} The images show too little of the old classes to judge them."
-    most = max(moved, key=moved.__getitem__)
-    return (
-        f"{learned} Outside the new labels, the old classes lost {figure(mean(moved.values()))}% "
-        f"of their pixels on average, and {most} the most: {figure(moved[most])}%."
-    )
-
-
-def _cost(before: Mapping[str, float | None], after: Mapping[str, float | None]) -> str:
-    pairs = {
-        name: (a, b)
-        for name, a in before.items()
-        if a is not None and (b := after.get(name)) is not None
-    }
-    if not pairs:
-        return "No old class was scored."
-    worst = max(pairs, key=lambda name: pairs[name][0] - pairs[name][1])
-    start, end = (figure(mean(pair[k] for pair in pairs.values())) for k in (0, 1))
-    high, low = pairs[worst]
-    fall = f", and {worst} fell most, from {figure(high)} to {figure(low)}" if low < high else ""
-    return f"The old classes went from {start} to {end}{fall}."
 
 
 def _data_uri(picture: Image.Image) -> str:

@@ -1,4 +1,4 @@
-"""What `learn` and `inspect` found, as text."""
+"""What `inspect` found, as text."""
 
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,46 +6,7 @@ from typing import Any
 
 from segrow.data.names import BACKGROUND
 from segrow.errors import counted
-from segrow.metrics.scores import mean
-from segrow.metrics.tables import Table, as_text, figure
-
-METRICS = {"miou": "IoU", "pq": "PQ"}
-
-
-def review_table(review: Mapping[str, Any]) -> Table:
-    """What `learn` gained and what it cost."""
-    columns = {METRICS[review["metric"]]: review["learned"], "moved %": review["moved"]}
-    if review["moved_in_memory"]:
-        columns["in memory %"] = review["moved_in_memory"]
-    for when in ("before", "after") if review["before"] else ():
-        scores = review[when]["classes"]
-        old = mean(scores.get(name) for name in review["before"]["classes"])
-        columns[when] = {**scores, "mean (old)": old}
-    names = dict.fromkeys(name for column in columns.values() for name in column)
-    rows = [(name, *(figure(column.get(name)) for column in columns.values())) for name in names]
-    return [("class", *columns), *rows]
-
-
-def review_key(review: Mapping[str, Any]) -> list[str]:
-    metric, images = METRICS[review["metric"]], counted(review["images"], "image")
-    source = {
-        "held-out": f"on the held-out split ({images})",
-        "trial": f"of a trial run, on the {images} that it left out. The saved model saw them all",
-        "training": f"on {images} that were trained on, so too high. Add a val split for true ones",
-    }[review["source"]]
-    key = [
-        f"{metric}: scores {source}.",
-        "moved %: how much of an old class, outside the new labels, went to another class there.",
-    ]
-    if review["moved_in_memory"]:
-        key.append("in memory %: the same on stored features of the old data, not trained on.")
-    if review["before"]:
-        key.append(f"before, after: {metric} on the data given to check on.")
-    return key
-
-
-def review_text(review: Mapping[str, Any]) -> str:
-    return "\n".join([as_text(review_table(review)), *review_key(review)])
+from segrow.metrics.tables import as_text
 
 
 def inspection_text(found: Mapping[str, Any]) -> str:

@@ -1,24 +1,30 @@
-"""From a patch's feature to its classes: a trunk from step 1, and a branch for each later step."""
+"""From a patch's feature to its classes: a trunk from step 1, and the rows of later steps."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CELLS = 4
-"""Along each side of a patch."""
+from segrow.models.dino.grafts import CELLS, Answer, Basis, Grafts
+
 OLD_CLASS_DISCOUNT = 4
 FIRST_NEW_LOGIT = -2
 
 
-class Answer(NamedTuple):
-    """A pixel's logits are its cells' plus its own embedding times the `filters`."""
+class Reading(NamedTuple):
+    """What the head makes of N patches."""
 
-    cells: Tensor
-    """(N, rows, CELLS^2) in fp32."""
-    filters: Tensor
-    """(N, rows, E) in fp32."""
+    answer: Answer
+    """That of the trained rows."""
+    features: Tensor
+    """(N, channels), normalised."""
+    trunk: Tensor
+    """(N, width)."""
+
+    def basis(self) -> Basis:
+        return Basis.of(self.features, self.trunk)
 
 
 class Readout(nn.Module):
@@ -38,9 +44,13 @@ class Readout(nn.Module):
 
 
 class Branch(nn.Module):
-    """Adds rows and adjusts the old ones. Until it is trained, it changes no prediction."""
+    """A step's rows, and its changes to the old ones, for methods that train by gradient.
+
+    Until it is trained, it changes no prediction.
+    """
 
     adjusts: Tensor
+    """0 if the old rows stay as they are, as after `graft-strict` in a model of format 1."""
 
     def __init__(self, channels: int, trunk_width: int, rows: int, detail: int) -> None:
         super().__init__()
@@ -71,17 +81,28 @@ class Branch(nn.Module):
 
 
 class PatchHead(nn.Module):
+    """Its trained rows come from the readout and the branches. Its other rows are grafts."""
+
     def __init__(self, channels: int, width: int, class_count: int, detail: int) -> None:
         super().__init__()
-        self.rows, self._sizes, self._detail = 1 + class_count, (channels, width), detail
+        self._sizes, self._detail = (channels, width), detail
         self.norm = nn.BatchNorm1d(channels, affine=False)
         self.trunk = nn.Sequential(
             nn.Linear(channels, width), nn.GELU(), nn.Linear(width, width), nn.GELU()
         )
-        self.readout = Readout(width, self.rows, detail)
+        self.readout = Readout(width, 1 + class_count, detail)
         self.branches = nn.ModuleList()
+        self.grafts: Grafts | None = None
+        self.trained_rows = list(range(1 + class_count))
+        """The network's row for each of the trained ones."""
+        self.grafted_rows: list[int] = []
+        """The network's row for each graft."""
 
-    def forward(self, features: Tensor, gains: Tensor | None = None) -> Answer:
+    @property
+    def row_count(self) -> int:
+        return len({*self.trained_rows, *self.grafted_rows})
+
+    def forward(self, features: Tensor, gains: Tensor | None = None) -> Reading:
         """`features` are (N, channels). Once normalised, they take the rows of `gains` in turn."""
         features = self.norm.train(self.training and not self.branches)(features)
         if gains is not None:
@@ -90,9 +111,33 @@ class PatchHead(nn.Module):
         answer: Answer = self.readout(trunk)
         for branch in self.branches:
             answer = branch(features, trunk, answer)
-        return answer
+        return Reading(answer, features, trunk)
 
     def grow(self, count: int) -> None:
-        self.rows += count
-        branch = Branch(*self._sizes, self.rows, self._detail)
+        """Add a branch with `count` new rows."""
+        self.trained_rows += range(self.row_count, self.row_count + count)
+        branch = Branch(*self._sizes, len(self.trained_rows), self._detail)
         self.branches.append(branch.to(self.readout.linear.weight.device))
+        if self.grafts:
+            self.grafts.see_more_rows(count)
+
+    def graft(self, rows: Sequence[int]) -> None:
+        """Give a graft to each of `rows` that has none. New rows must follow the last one."""
+        if not self.grafts:
+            grafts = Grafts(*self._sizes, self._detail, len(self.trained_rows))
+            self.grafts = grafts.to(self.readout.linear.weight.device)
+        lacking = [row for row in rows if row not in self.grafted_rows]
+        self.grafts.extend(lacking, [row not in self.trained_rows for row in lacking])
+        self.grafted_rows += lacking
+
+    def grow_to_fit(self, weights: Mapping[str, Tensor]) -> None:
+        """Take on the branches and grafts that a stored head has."""
+        while (
+            bias := weights.get(f"branches.{len(self.branches)}.readout.linear.bias")
+        ) is not None:
+            self.grow(len(bias) // sum(self.readout.sizes) - len(self.trained_rows))
+        if "grafts.rows" in weights:
+            rows, added = (weights[f"grafts.{name}"] for name in ("rows", "added"))
+            every = range(len(self.trained_rows) + int(added.sum()))
+            self.trained_rows = sorted(set(every).difference(rows[added].tolist()))
+            self.graft(rows.tolist())

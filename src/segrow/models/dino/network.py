@@ -1,7 +1,8 @@
 """The whole network. The ViT says what a patch holds, and the photo says where in it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segrow.data.images import Pixels
-from segrow.models.dino.head import CELLS, Answer, PatchHead
+from segrow.models.dino.grafts import CELLS, Answer
+from segrow.models.dino.head import PatchHead, Reading
+from segrow.models.dino.painting import LANES, Canvas
 from segrow.models.dino.tiles import Span, tiles
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import best_of, resize
 from segrow.models.transfer import send
+from segrow.settings import Tree
 
 REACH = 3
 """A pixel's embedding depends on the pixels this near."""
@@ -23,8 +27,6 @@ WINDOW = 2 * REACH + 1
 MOST_ENLARGEMENT = 3
 SLACK = 1.1
 """It lets an image that already has its working size keep it."""
-LANES = 16
-ABSENT_LOGIT = -1e4
 
 
 class DinoSettings(NetworkSettings):
@@ -34,6 +36,12 @@ class DinoSettings(NetworkSettings):
     width: int = Field(256, ge=2, le=4096)
     detail: int = Field(16, ge=1, le=64)
     """The size of a pixel's embedding."""
+    smoothing: float = Field(1, ge=0, le=2)
+    """The deviation, in quarters of a patch, of a blur that hides the patches' edges in masks."""
+
+    @property
+    def for_prediction(self) -> Tree:
+        return {"smoothing": self.smoothing}
 
     @property
     def family(self) -> str:
@@ -93,26 +101,46 @@ class Dino(Network):
 
     def forward(self, patches: Patches) -> PixelOutput:
         """Logits (N, rows, 1, P)."""
-        cells, filters = self.head(self._as_computed(patches.features), patches.gains)
-        windows = self._as_computed(patches.windows) / 32 - 4
-        pixels = self.embed(
-            functional.linear(windows, self.edges.weight.flatten(1), self.edges.bias)
-        )
-        fine = filters @ pixels.transpose(1, 2)
-        with torch.autocast(cells.device.type, enabled=False):
-            return PixelOutput((cells @ self.cell_shares[:, patches.places] + fine)[:, :, None])
+        reading = self.read(patches.features, patches.gains)
+        pixels, shares = self.embedding(patches.windows), self.cell_shares[:, patches.places]
+
+        def at_pixels(answer: Answer) -> Tensor:
+            fine = answer.filters @ pixels.transpose(1, 2)
+            with torch.autocast(fine.device.type, enabled=False):
+                return answer.cells @ shares + fine
+
+        logits = at_pixels(reading.answer)
+        if self.head.grafts:
+            changes = at_pixels(self.head.grafts(reading.basis()))
+            logits = self.every_row(logits.mT, changes.mT).mT
+        return PixelOutput(logits[:, :, None])
+
+    def read(self, features: Tensor, gains: Tensor | None = None) -> Reading:
+        reading: Reading = self.head(self._as_computed(features), gains)
+        return reading
+
+    def embedding(self, windows: Tensor) -> Tensor:
+        """(..., detail) for the pixels whose `windows` (..., 3 * WINDOW^2) these are."""
+        windows = self._as_computed(windows) / 32 - 4
+        edges = functional.linear(windows, self.edges.weight.flatten(1), self.edges.bias)
+        pixels: Tensor = self.embed(edges)
+        return pixels
+
+    def every_row(self, trained: Tensor, changes: Tensor) -> Tensor:
+        """The logits (..., rows), from the trained rows' and the grafts' at the same pixels."""
+        return torch.cat([*self._picked(trained, changes, range(self.head.row_count))], dim=-1)
 
     def class_parameters(self) -> list[nn.Parameter]:
         return list(self.head.readout.parameters())
 
     def grow(self, count: int) -> None:
         self.head.grow(count)
-        self.requires_grad_(True)
 
-    def train_only_newest_branch(self, *, adjusts_old_rows: bool) -> None:
-        self.requires_grad_(False)
-        branch = self.head.branches[-1].requires_grad_(True)
-        branch.get_buffer("adjusts").fill_(adjusts_old_rows)
+    def grow_to_fit(self, counts: Sequence[int], weights: Mapping[str, Tensor]) -> None:
+        rows = self.head.row_count + sum(counts)
+        self.head.grow_to_fit({key.removeprefix("head."): part for key, part in weights.items()})
+        if {*self.head.trained_rows, *self.head.grafted_rows} != set(range(rows)):
+            raise RuntimeError("The weights are for other rows.")
 
     def working_size(self, image: Pixels) -> tuple[int, int]:
         """In whole patches."""
@@ -151,31 +179,41 @@ class Dino(Network):
         return labels
 
     def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
-        """Those of a tile, (LANES, h, w) at a time.
+        """Those of a tile, in parts (some rows, h, w)."""
+        reading, grafts = self.head(features.flatten(0, 1)), self.head.grafts
+        canvas = Canvas(photo, self._embedding_map, self.patch, REACH, self.settings.smoothing)
+        parts: Iterator[Tensor]
+        if not grafts:
+            lanes = canvas.lanes(Answer(*(part[:, rows] for part in reading.answer)))
+            parts = (lane[..., : len(rows) - LANES * k] for k, lane in enumerate(lanes))
+        else:
+            answers = (reading.answer, grafts(reading.basis(), LANES))
+            trained, changes = (canvas.whole(answer) for answer in answers)
+            parts = self._picked(trained, changes, rows)
+        return (canvas.core(part).permute(2, 0, 1) for part in parts)
 
-        The rows are padded to whole lanes, so that a row's arithmetic, and with it the last bit of
-        its logits, does not depend on how many classes came after it.
-        """
-        patch, (down, across, _) = self.patch, features.shape
-        answer: Answer = self.head(features.flatten(0, 1))
-        padding = (0, 0, 0, -len(rows) % LANES)
-        cells = functional.pad(answer.cells[:, rows], padding, value=ABSENT_LOGIT)
-        filters = functional.pad(answer.filters[:, rows], padding)
+    def _embedding_map(self, photo: Tensor) -> Tensor:
+        """(h, w, detail) for a photo that has REACH more pixels on every side."""
         photo = self._as_computed(photo[None].contiguous(memory_format=torch.channels_last))
-        pixels = self.embed(self.edges(photo / 32 - 4)[0].permute(1, 2, 0))
-        pixels = pixels.view(down, patch, across, patch, -1).transpose(1, 2)
-        pixels = pixels.reshape(down * across, patch**2, -1)
-        for own_cells, own_filters in zip(
-            cells.split(LANES, 1), filters.split(LANES, 1), strict=True
-        ):
-            coarse = own_cells.reshape(down, across, LANES, CELLS, CELLS).permute(0, 3, 1, 4, 2)
-            coarse = coarse.reshape(1, down * CELLS, across * CELLS, LANES).permute(0, 3, 1, 2)
-            logits = resize(coarse, (down * patch, across * patch))[0]
-            fine = (pixels @ own_filters.transpose(1, 2)).view(down, across, patch, patch, LANES)
-            logits.permute(1, 2, 0).view(down, patch, across, patch, LANES).add_(
-                fine.transpose(1, 2)
-            )
-            yield logits
+        pixels: Tensor = self.embed(self.edges(photo / 32 - 4)[0].permute(1, 2, 0))
+        return pixels
+
+    def _picked(self, trained: Tensor, changes: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
+        """The logits of `rows`, in runs (..., some rows) that are not copied."""
+        head = self.head
+        assert head.grafts
+        changes = head.grafts.gated(trained, changes)
+        places = {row: (0, column) for column, row in enumerate(head.trained_rows)}
+        improved = [(places[r][1], k) for k, r in enumerate(head.grafted_rows) if r in places]
+        if improved:
+            columns, sources = zip(*improved, strict=True)
+            trained = trained.clone()
+            trained[..., columns] += changes[..., sources]
+        places = {row: (1, column) for column, row in enumerate(head.grafted_rows)} | places
+        wanted = enumerate(places[row] for row in rows)
+        for _, run in groupby(wanted, lambda one: (one[1][0], one[1][1] - one[0])):
+            (_, (source, first)), *others = run
+            yield (trained, changes)[source][..., first : first + 1 + len(others)]
 
     @staticmethod
     def _as_computed(values: Tensor) -> Tensor:

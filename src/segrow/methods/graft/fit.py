@@ -1,0 +1,161 @@
+"""Fitting a step's grafts to its photos, against the stored features of the old data."""
+
+import copy
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from segrow.data.sample import Sample
+from segrow.errors import SegrowError
+from segrow.methods.graft.examples import Examples, draw_examples
+from segrow.methods.graft.memory import FeatureMemory
+from segrow.methods.graft.replay import hosts, replayed
+from segrow.methods.graft.solver import Solver, Term
+from segrow.models.dino.network import Dino
+from segrow.models.segmenter import Segmenter
+from segrow.settings import Settings
+
+ITERATIONS = (12, 18)
+"""Of the solver: on the photos alone, and then with the memory."""
+RELIEFS = (1, 10, 100, 1000)
+"""The penalty is divided by each in turn, until the solution fits its own examples."""
+MOST_MISSED, MOST_LOST = 0.35, 0.05
+"""For that: the shares of the labelled pixels, and of any one class's stored features."""
+BALANCE = 0.5
+"""A class's pixels weigh its share of the photos to the power of minus this."""
+SPARED, CLEARANCE = 0.95, 1.5
+"""That share of a lookalike's stored features stays this far from a new class, for all optimism."""
+RAREST_SHARE = 1e-4
+CAUTION = 0.9
+"""It is taken from a new class's logit, to undo what `BALANCE` adds."""
+SIFT_MARGIN, SIFT_WIDTH = -0.5, 0.5
+"""Where, and how gradually, a host's stored feature comes to count as one of the new class."""
+
+
+class GraftSettings(Settings):
+    strict: bool = False
+    """Refuse labels of known classes, so that every pixel keeps its class or gets a new one."""
+    weight: float = Field(0.2, ge=0)
+    """Of each old class's stored features in the loss. The photos of a new class weigh 1."""
+    background_weight: float = Field(0.5, ge=0)
+    """The same for the stored features of background."""
+    penalty: float = Field(2e-4, gt=0)
+    """On the squared size of the fitted weights. It falls with the root of the photos a class."""
+    optimism: float = Field(3.6, ge=0)
+    """Added to a new class's logit, since unseen objects score lower than the few labelled ones.
+    It falls with the root of the class's photos."""
+    class_kilobytes: float | None = Field(None, ge=0, le=1e5)
+    """The memory's size for each class. By default as before, and at first 48."""
+    shared_kilobytes: float | None = Field(None, ge=0, le=1e6)
+    """The size of the memory that all classes share. By default as before, and at first 3900."""
+
+
+class GraftFit:
+    """Holds examples of each photo, and fits the grafts of `classes` to all or some of them."""
+
+    def __init__(
+        self,
+        model: Segmenter,
+        classes: Sequence[str],
+        memory: FeatureMemory | None,
+        settings: GraftSettings,
+    ) -> None:
+        """`model` has a graft for each of `classes`. It is copied."""
+        self._model = replace(model, network=copy.deepcopy(model.network).eval())
+        assert isinstance(self._model.network, Dino)
+        self._head = self._model.network.head
+        self._classes, self._memory, self._settings = classes, memory, settings
+        self._rows = [model.rows[name] for name in classes]
+        self._stored: Examples | None = None
+        self.photos: list[Examples] = []
+
+    def add(self, sample: Sample, patches: int, rng: np.random.Generator) -> None:
+        """Keep about that many patches of a sample of the working size."""
+        self.photos.append(draw_examples(self._model, sample, self._classes, patches, rng))
+
+    @torch.no_grad()
+    def fitted(
+        self, new: Collection[str], most_iterations: int, without: Collection[int] = ()
+    ) -> Segmenter:
+        """A model that has learned the photos, but for those at the positions in `without`."""
+        photos = [one for index, one in enumerate(self.photos) if len(one) and index not in without]
+        if not photos:
+            raise SegrowError("No label is left at the size that the model works at.")
+        term, shots = self._photo_term(photos)
+        solver = Solver(term.examples)
+        penalty = self._settings.penalty / float(shots.mean()) ** 0.5
+        alone, replaying = (min(count, most_iterations) for count in ITERATIONS)
+        solver.solve([term], penalty, alone)
+        hosting = hosts(self._head, self._rows, term.examples)
+        memory = self._memory_term(term, solver, hosting)
+        for relief in RELIEFS:
+            solver.solve([term, memory] if memory else [term], penalty / relief, replaying)
+            if self._fits(solver, term, memory):
+                break
+
+        network, change = copy.deepcopy(self._model.network), solver.change()
+        is_new = shots.new_tensor([name in new for name in self._classes])
+        change.gates.add_(is_new[:, None] * self._shifts(solver, memory, hosting, shots))
+        places = [self._head.grafted_rows.index(row) for row in self._rows]
+        for name, values in change._asdict().items():
+            network.get_parameter(f"head.grafts.{name}")[places] += values
+        return replace(self._model, network=network)
+
+    def _shifts(
+        self, solver: Solver, memory: Term | None, hosting: Tensor, shots: Tensor
+    ) -> Tensor:
+        """(G, trained rows): what to add to a new class's logit, where the old model sees each row.
+
+        Few photos call for optimism, but never at the cost of a lookalike's stored features.
+        """
+        rows, shift = self._head.trained_rows, self._settings.optimism / shots.sqrt() - CAUTION
+        shifts = shift[:, None].repeat(1, len(rows))
+        if memory:
+            margins = solver.margins(memory.examples)
+            for column, row in enumerate(rows):
+                if (own := margins[:, memory.examples.rows == row]).numel():
+                    room = (-own.quantile(SPARED, dim=1) - CLEARANCE).clamp(min=0)
+                    shifts[:, column] = shift.minimum(room).lerp(shift, hosting[:, row])
+        return shifts
+
+    def _fits(self, solver: Solver, photos: Term, memory: Term | None) -> bool:
+        """Whether the solution gets its own examples right."""
+        labelled = photos.wanted.sum(dim=0)
+        missed = labelled * photos.is_wrong(solver.margins(photos.examples))
+        if missed.sum() > MOST_MISSED * labelled.sum():
+            return False
+        if not memory:
+            return True
+        stored = memory.examples
+        is_lost = memory.is_wrong(solver.margins(stored)) & ~memory.is_wrong(stored.margins)
+        lost = stored.rows.flatten().cpu().bincount((memory.weights * is_lost).flatten().cpu())
+        return bool((lost[1:] <= MOST_LOST * self._settings.weight).all())
+
+    def _photo_term(self, photos: Sequence[Examples]) -> tuple[Term, Tensor]:
+        """The photos' part of the loss, and how many of them show each class."""
+        examples = Examples.joined(photos)
+        shown = torch.stack([one.labelled_as(self._rows).flatten(1).any(dim=1) for one in photos])
+        shots = shown.sum(dim=0).float().clamp(min=1)
+        weights = examples.weights[:, None].expand_as(examples.rows) / examples.rows.shape[1]
+        wanted = weights * examples.labelled_as(self._rows) / shots[:, None, None]
+        wanted *= wanted.sum(dim=(1, 2), keepdim=True).clamp(min=RAREST_SHARE) ** -BALANCE
+        unlabelled = weights * (examples.rows == 0) / shots.mean()
+        return Term(examples, unlabelled + wanted.sum(dim=0), wanted), shots
+
+    def _memory_term(self, photos: Term, solver: Solver, hosting: Tensor) -> Term | None:
+        """The stored features keep their classes, but for those that seem to be of a fitted one."""
+        if self._memory and not self._stored:
+            given = (self._model, self._head, self._rows, self._memory, photos.examples)
+            self._stored = replayed(*given)
+        if not (stored := self._stored):
+            return None
+        rows, settings = stored.rows, self._settings
+        each = torch.where(rows == 0, settings.background_weight, settings.weight)
+        claimed = torch.sigmoid((solver.margins(stored) - SIFT_MARGIN) / SIFT_WIDTH)
+        hidden = (claimed * hosting[:, rows]).amax(dim=0)
+        weights = each * stored.weights[:, None] * (1 - hidden)
+        return Term(stored, weights, weights * stored.labelled_as(self._rows))

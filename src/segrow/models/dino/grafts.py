@@ -1,0 +1,101 @@
+"""Rows that are linear in fixed features, so that fitting them is a small convex problem."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+CELLS = 4
+"""Along each side of a patch."""
+FIRST_LOGIT = -4
+"""Of an added class before it is fitted, counted from the best trained row."""
+LENGTHS = (0.3, 1, 0.6)
+"""Of a feature's earlier blocks, its last block and the trunk, as parts of the basis."""
+CONSTANT = 0.5
+
+
+class Answer(NamedTuple):
+    """A pixel's logits are its cells' plus its own embedding times the `filters`."""
+
+    cells: Tensor
+    """(N, rows, CELLS^2) in fp32."""
+    filters: Tensor
+    """(N, rows, E) in fp32."""
+
+
+class Basis(NamedTuple):
+    """What grafts read of N patches."""
+
+    whole: Tensor
+    """(N, channels + width + 1): it decides a logit that all of the patch shares."""
+    trunk: Tensor
+    """(N, width), of length 1: it decides the patch's cells and filters."""
+
+    @classmethod
+    def of(cls, features: Tensor, trunk: Tensor) -> "Basis":
+        """From normalised features (N, channels), and what the trunk makes of them."""
+        parts = [functional.normalize(part) for part in (*features.chunk(2, dim=1), trunk)]
+        scaled = [part * length for part, length in zip(parts, LENGTHS, strict=True)]
+        return cls(functional.pad(torch.cat(scaled, dim=1), (0, 1), value=CONSTANT), parts[-1])
+
+
+class Grafts(nn.Module):
+    """One change of logit for each of the G classes that `graft` has added or improved.
+
+    An improved class's change is counted from its trained row. An added class's is counted from
+    the best trained row, so it leaves the odds among all other classes as they are.
+    """
+
+    rows: Tensor
+    """(G,): the network's row that each graft is for."""
+    added: Tensor
+    """(G,): whether that row has no trained one."""
+
+    def __init__(self, channels: int, width: int, detail: int, trained_rows: int) -> None:
+        super().__init__()
+        self.shared = nn.Parameter(torch.zeros(0, channels + width + 1))
+        self.detail = nn.Parameter(torch.zeros(0, CELLS**2 + detail, width))
+        self.gates = nn.Parameter(torch.zeros(0, trained_rows))
+        """A logit to add in proportion to each trained row's probability at the pixel."""
+        self.register_buffer("rows", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("added", torch.zeros(0, dtype=torch.bool))
+
+    def forward(self, basis: Basis, lanes: int = 1) -> Answer:
+        """The changes of logit but for the gates', with G padded to a multiple of `lanes`."""
+        shared, detail = (_padded(part, -len(part) % lanes) for part in (self.shared, self.detail))
+        outputs = functional.linear(basis.trunk, detail.flatten(0, 1)).float()
+        outputs = outputs.unflatten(1, detail.shape[:2])
+        level = functional.linear(basis.whole, shared).float()
+        return Answer(outputs[..., : CELLS**2] + level[..., None], outputs[..., CELLS**2 :])
+
+    def gated(self, trained: Tensor, changes: Tensor) -> Tensor:
+        """Complete the changes (..., G) at some pixels, given the trained rows' logits there.
+
+        An added row's entry becomes its logit. Either tensor may be padded with absent rows.
+        """
+        lack = changes.shape[-1] - len(self.gates)
+        gates = functional.pad(self.gates, (0, trained.shape[-1] - self.gates.shape[1], 0, lack))
+        with torch.autocast(trained.device.type, enabled=False):
+            changes = changes + functional.linear(trained.softmax(dim=-1), gates)
+        start = trained.amax(dim=-1, keepdim=True) + FIRST_LOGIT
+        return changes.addcmul_(start, _padded(self.added.float(), lack))
+
+    @torch.no_grad()
+    def extend(self, rows: Sequence[int], added: Sequence[bool]) -> None:
+        """Add grafts that change nothing yet."""
+        for name, parameter in self.named_parameters():
+            setattr(self, name, nn.Parameter(_padded(parameter, len(rows))))
+        self.rows = torch.cat([self.rows, self.rows.new_tensor(rows)])
+        self.added = torch.cat([self.added, self.added.new_tensor(added)])
+
+    @torch.no_grad()
+    def see_more_rows(self, count: int) -> None:
+        """Make room in the gates for `count` more trained rows."""
+        self.gates = nn.Parameter(functional.pad(self.gates, (0, count)))
+
+
+def _padded(values: Tensor, count: int) -> Tensor:
+    """With `count` more rows of zeros."""
+    return functional.pad(values, (0, 0) * (values.dim() - 1) + (0, count))
