@@ -15,7 +15,7 @@ import cv2
 import segrow
 from segrow.data.images import find_images, read_image
 from segrow.models.host import open_session
-from segrow.portable.export import agreement
+from segrow.models.onnx.export import agreement
 
 photos = [read_image(path) for path in islice(find_images(Path(sys.argv[1])), 0, 30, 10)]
 for path in sys.argv[2:]:

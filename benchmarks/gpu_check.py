@@ -24,8 +24,8 @@ import torch
 
 import segrow
 from segrow.data.streets import CLASSES, OBJECTS, street_scene
-from segrow.engine.devices import find_device
 from segrow.metrics.tables import as_text
+from segrow.models.devices import find_device
 from segrow.models.kernels import sample_fused, sample_plainly
 
 DEADLINE = time.monotonic() + 450

@@ -13,18 +13,18 @@ from statistics import fmean
 import cv2
 import numpy as np
 
-from segrow.data.census import take_census
+from segrow.benchmarking.jobs import plan_jobs, resolve_configs
+from segrow.benchmarking.recipes import find_recipe
+from segrow.benchmarking.run import open_splits
 from segrow.data.names import BACKGROUND
-from segrow.engine.feature_cache import cached_features
-from segrow.engine.state import load_state, save_state
-from segrow.engine.step import run_step
+from segrow.data.scan import scan_checked
 from segrow.metrics.miou import ConfusionMatrix
 from segrow.metrics.scores import mean
 from segrow.metrics.tables import as_text, figure
-from segrow.protocol.jobs import plan_jobs, resolve_configs
-from segrow.protocol.run import open_splits
-from segrow.recipes import find_recipe
-from segrow.settings import parse_assignments
+from segrow.models.feature_cache import cached_features
+from segrow.models.folder import load_state, save_state
+from segrow.training.step import run_step
+from segrow.utils.settings import parse_assignments
 
 SETS = {
     "camvid": ("camvid", "camvid-7-1"),
@@ -52,14 +52,14 @@ class Grid:
         self.first = options.out / f"{folder}-step-1"
         data = options.shared / "data" / folder
         self.training, self.held_out = open_splits(data, options.holdout, "semantic")
-        self.census = take_census(self.training)
+        self.summaries = scan_checked(self.training)
         self.base = [BACKGROUND, *self.jobs("graft", MOST_SHOTS, 0)[0].planned.classes]
 
     def jobs(self, method, shots, draw):
         scenario = self.recipe.scenario_with({"shots": shots})
-        plan = scenario.plan([entry.classes for entry in self.census], self.training, draw)
+        plan = scenario.plan([entry.classes for entry in self.summaries], self.training, draw)
         configs = resolve_configs(self.recipe, self.settings | {"seed": draw}, method)
-        return plan_jobs(self.out, plan, configs, self.census, "")
+        return plan_jobs(self.out, plan, configs, self.summaries, "")
 
     def run(self, previous, job, **options):
         data = self.training.subset(job.planned.images)
@@ -88,7 +88,7 @@ class Grid:
         """What `segrow train` makes of a step's photos."""
         given = self.settings | {"seed": draw}
         config, _ = resolve_configs(self.recipe, given, method.replace("alone", "finetune"))
-        config = config.sized_for([self.census[image].size for image in job.planned.images])
+        config = config.sized_for([self.summaries[image].size for image in job.planned.images])
         data = self.training.subset(job.planned.images).with_background()
         return run_step(None, data, job.planned.classes, config).segmenter
 

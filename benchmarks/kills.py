@@ -23,7 +23,7 @@ SETTINGS = {
 }
 # Checkpoints come often enough for kills to fall between them, and on them.
 SEGROW = (
-    "from segrow.engine import checkpoint as c; "
+    "from segrow.training import checkpoint as c; "
     "c.FEWEST_SECONDS_BETWEEN, c.MOST_SHARE_OF_TIME = 0.2, 0.5; "
     "print(flush=True); import segrow.__main__"
 )

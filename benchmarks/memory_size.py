@@ -10,8 +10,8 @@ from pathlib import Path
 from PIL import Image
 
 from segrow.data.readers import TRAINING_SPLITS, open_split
-from segrow.engine.state import MEMORY, load_state
-from segrow.methods.saf import Saf, SafSettings
+from segrow.methods.saf.foreground_replay import Saf, SafSettings
+from segrow.models.folder import MEMORY, load_state
 
 model, data = Path(sys.argv[1]), open_split(sys.argv[2], None, TRAINING_SPLITS)
 saf = Saf(SafSettings())

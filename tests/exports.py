@@ -16,7 +16,7 @@ NAMES = list(COLOURS)
 
 
 @dataclass
-class Scene:
+class DecoderInputs:
     stem: str
     image: np.ndarray
     shapes: list
@@ -46,7 +46,7 @@ def make_scenes(count=3):
         for kind, centre, radius in [(1, (28, 24), 20), (2, (24, 22), 9), (2, (50, 36), 7)]:
             angles = (np.arange(7) + rng.uniform(0, 0.5, 7)) * 2 * np.pi / 7
             shapes.append((kind, centre + radius * np.stack([np.cos(angles), np.sin(angles)], 1)))
-        scenes.append(Scene(f"é shot.{index}", photo(*SIZE, index), shapes))
+        scenes.append(DecoderInputs(f"é shot.{index}", photo(*SIZE, index), shapes))
     return scenes
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from segrow.data.sample import IGNORE, UNLABELLED, Labels, Sample, Segment
 from segrow.data.streets import street_scene
-from segrow.methods.component import Batch
+from segrow.methods.base import Batch
 from segrow.models.network import PixelOutput
 
 TINY_NETWORK = {"backbone": "test_resnet", "pretrained": False, "width": 16}

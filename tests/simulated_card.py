@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from segrow.engine import devices
+from segrow.models import devices
 
 CARD, HOST = torch.device("cuda:0"), torch.device("cpu")
 ACROSS_DEVICES = ("copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as")

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import transformers
 from helpers import TINY_DINO, TINY_NETWORK, save, scenes, snippets
-from test_portable import brightest_channel, their_config
+from models.test_onnx import brightest_channel, their_config
 
 import segrow
 from segrow import methods
 from segrow.data import readers
-from segrow.engine.config import StepConfig
-from segrow.settings import merge
+from segrow.training.config import StepConfig
+from segrow.utils.settings import merge
 
 ROOT = Path(__file__).parents[1]
 

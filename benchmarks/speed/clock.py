@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 
-from segrow.engine.devices import find_device
+from segrow.models.devices import find_device
 
 WARM_UP = 1
 DEVICE = find_device().type

@@ -5,11 +5,11 @@ from clock import BATCH, STEPS, intervals, now, repeat
 from inputs import CLASSES, NEW_CLASSES, STREET_CLASSES
 
 import segrow
+from segrow.benchmarking.recipes import find_recipe
 from segrow.data.images import read_image
 from segrow.data.sample import Labels, by_position
-from segrow.engine import loop
 from segrow.metrics.miou import ConfusionMatrix
-from segrow.recipes import find_recipe
+from segrow.training import loop
 
 NAMES = [f"c{k}" for k in range(CLASSES)]
 # Unscaled, so that each crop keeps its 15 segments.

@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from segrow.adoption import Adopted, adopt
-    from segrow.api import Model, load, train
+    from segrow.api.adoption import Adopted, adopt
+    from segrow.api.demo import demo
+    from segrow.api.evaluation import evaluate
+    from segrow.api.inspection import inspect
+    from segrow.api.learner import Learner
+    from segrow.api.model import Model, load, train
+    from segrow.benchmarking.series import bench
     from segrow.data.readers import add_reader
     from segrow.data.sample import Sample
-    from segrow.errors import SegrowError
-    from segrow.evaluation import evaluate
-    from segrow.evidence.pages import write_report
-    from segrow.inspection import inspect
-    from segrow.learner import Learner
+    from segrow.inference.prediction import Prediction
     from segrow.methods import add_method
-    from segrow.methods.component import Component
+    from segrow.methods.base import Component
     from segrow.metrics.scores import Scores
-    from segrow.predictions.prediction import Prediction
-    from segrow.protocol.series import bench
-    from segrow.settings import Settings
-    from segrow.tour import demo
+    from segrow.report.writing import write_report
+    from segrow.utils.errors import SegrowError
+    from segrow.utils.settings import Settings
 
 __all__ = [
     "Adopted",
@@ -44,30 +44,33 @@ __all__ = [
 ]
 
 # Names are imported on first use, so that `segrow --help` does not wait for torch.
-_HOMES = {
-    "Adopted": "adoption",
-    "write_report": "evidence.pages",
-    "adopt": "adoption",
-    "Component": "methods.component",
-    "Learner": "learner",
-    "Settings": "settings",
-    "add_method": "methods",
-    "add_reader": "data.readers",
-    "Prediction": "predictions.prediction",
+_MODULES = {
+    "Adopted": "api.adoption",
+    "Component": "methods.base",
+    "Learner": "api.learner",
+    "Model": "api.model",
+    "Prediction": "inference.prediction",
     "Sample": "data.sample",
     "Scores": "metrics.scores",
-    "SegrowError": "errors",
-    "bench": "protocol.series",
-    "demo": "tour",
-    "evaluate": "evaluation",
-    "inspect": "inspection",
+    "SegrowError": "utils.errors",
+    "Settings": "utils.settings",
+    "add_method": "methods",
+    "add_reader": "data.readers",
+    "adopt": "api.adoption",
+    "bench": "benchmarking.series",
+    "demo": "api.demo",
+    "evaluate": "api.evaluation",
+    "inspect": "api.inspection",
+    "load": "api.model",
+    "train": "api.model",
+    "write_report": "report.writing",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'segrow' has no attribute '{name}'")
-    return getattr(import_module(f"segrow.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"segrow.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -13,9 +13,9 @@ import typer
 from typer import Option
 
 from segrow.cli import teaching, using
-from segrow.errors import SegrowError
-from segrow.files import existing
-from segrow.team import is_follower
+from segrow.utils.distributed import is_follower
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import existing
 
 app = typer.Typer(
     help="Teach a segmentation model new classes, without the old data and without forgetting.",
@@ -62,7 +62,7 @@ def _prepare(
         Option(metavar="FILE.py", help="Run this file first, to add methods or readers."),
     ] = None,
 ) -> None:
-    from segrow.progress import log
+    from segrow.utils.progress import log
 
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)

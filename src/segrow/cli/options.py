@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from segrow.errors import SegrowError
-from segrow.files import existing
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import existing
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder or annotation file.")]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
@@ -87,8 +87,8 @@ SETTING_OPTIONS = (
 
 def given_settings(context: typer.Context, arguments: dict[str, Any]) -> dict[str, Any]:
     """`arguments` and the settings: --config, under --set, under the options that name one."""
-    from segrow.settings import merge, parse_assignments
-    from segrow.yaml_text import read_yaml
+    from segrow.utils.settings import merge, parse_assignments
+    from segrow.utils.yaml_text import read_yaml
 
     given = context.params
     settings = merge(

@@ -40,14 +40,14 @@ from segrow.cli.options import (
     given_settings,
     parse_renames,
 )
-from segrow.errors import SegrowError
-from segrow.files import existing
 from segrow.metrics.tables import as_text, scores_table
 from segrow.report.results import results_table
 from segrow.report.review import review_text
-from segrow.team import is_follower
-from segrow.workspace import beside, check_outside
-from segrow.workspace.checksums import PICTURE_SUFFIXES, check_file, free_name, write_picture
+from segrow.utils.distributed import is_follower
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import existing
+from segrow.utils.workspace import beside, check_outside
+from segrow.utils.workspace.checksums import PICTURE_SUFFIXES, check_file, free_name, write_picture
 
 
 def demo(
@@ -126,7 +126,7 @@ def learn(
     preview: Preview = None,
 ) -> None:
     """Add classes to a model, or improve known ones."""
-    from segrow.hub import found_or_fetched
+    from segrow.utils.hub import found_or_fetched
 
     folder = found_or_fetched(source)
     check_outside(out, [folder])

@@ -21,9 +21,9 @@ from segrow.cli.options import (
     Weights,
     parse_renames,
 )
-from segrow.errors import counted
 from segrow.metrics.tables import as_text, scores_table
 from segrow.report.tables import catalogue_text, inspection_text
+from segrow.utils.errors import counted
 
 
 def predict(
@@ -112,6 +112,6 @@ def export(
 
 def list_names(as_json: AsJson = False) -> None:
     """Show the models, methods and recipes."""
-    from segrow.catalogue import catalogue
+    from segrow.api.catalogue import catalogue
 
     print(json.dumps(catalogue(), indent=2) if as_json else catalogue_text(catalogue()))

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from segrow.data.dataset import Dataset, Record
-from segrow.errors import SegrowError, counted, listed
+from segrow.utils.errors import SegrowError, counted, listed
 
 HEAD_BYTES = 2**16
 

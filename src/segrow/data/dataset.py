@@ -8,7 +8,7 @@ from pathlib import Path
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND, find_classes, respell
 from segrow.data.sample import Labels, Sample, Task
-from segrow.errors import SegrowError
+from segrow.utils.errors import SegrowError
 
 
 @dataclass(frozen=True)

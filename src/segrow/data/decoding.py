@@ -16,7 +16,7 @@ from tifffile import TiffFile
 
 from segrow.data import tiff
 from segrow.data.rendering import Raster
-from segrow.errors import SegrowError
+from segrow.utils.errors import SegrowError
 
 File = Path | io.BytesIO
 

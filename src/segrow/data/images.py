@@ -14,8 +14,8 @@ from segrow.data.decoding import File, opened, raster_of
 from segrow.data.decoding import check_size as check_size
 from segrow.data.rendering import Pixels as Pixels
 from segrow.data.rendering import Raster, Rendering
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import PathLike, visible_entries
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import PathLike, visible_entries
 
 Source = PathLike | Image.Image | NDArray[Any] | io.BytesIO
 Colour = tuple[int, int, int]

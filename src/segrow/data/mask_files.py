@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.images import IMAGE_SUFFIXES, Colour, check_size, count_pages, read_mask
-from segrow.errors import SegrowError, first_line
+from segrow.utils.errors import SegrowError, first_line
 
 ARRAY_SUFFIX = ".npy"
 MASK_SUFFIXES = (*IMAGE_SUFFIXES, ARRAY_SUFFIX)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sized
 
-from segrow.errors import SegrowError, unknown
+from segrow.utils.errors import SegrowError, unknown
 
 BACKGROUND = "background"
 """The name for "none of the classes labelled here". It is never a class of its own."""

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from segrow.errors import SegrowError
-from segrow.files import read_json
-from segrow.workspace.folders import PENDING
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_json
+from segrow.utils.workspace.folders import PENDING
 
 INDEX, PANOPTIC, CLASS_LIST, LEGEND = (
     "predictions.json",

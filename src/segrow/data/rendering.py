@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, PositiveInt, field_validator
 
-from segrow.errors import SegrowError, counted
-from segrow.progress import log
-from segrow.settings import Settings, split_names
+from segrow.utils.errors import SegrowError, counted
+from segrow.utils.progress import log
+from segrow.utils.settings import Settings, split_names
 
 Pixels = NDArray[np.uint8]
 """(H, W, 3) RGB."""
@@ -19,7 +19,7 @@ Levels = tuple[float, float]
 """The values that are shown as black and as white."""
 Kind = Literal["integers", "floats"]
 
-VALUES_SURVEYED = 2**20
+VALUES_SAMPLED = 2**20
 LARGEST_FLOAT = 1e30
 """Geographic tools mark missing pixels with values near the limit of a float."""
 TAIL = 0.001
@@ -56,11 +56,11 @@ class Extent(NamedTuple):
         known = values[_is_known(values, missing)]
         if not known.size:
             return cls(0, 0, True)
-        survey = known[:: known.size // VALUES_SURVEYED | 1].astype(np.float64)
-        low, high = np.quantile(survey, [TAIL, 1 - TAIL], method="nearest")
+        sampled = known[:: known.size // VALUES_SAMPLED | 1].astype(np.float64)
+        low, high = np.quantile(sampled, [TAIL, 1 - TAIL], method="nearest")
         if reach := STRAY_DISTANCE * (high - low):
             known = known[(known >= low - reach) & (known <= high + reach)]
-        return cls(float(known.min()), float(known.max()), bool((survey % 1 == 0).all()))
+        return cls(float(known.min()), float(known.max()), bool((sampled % 1 == 0).all()))
 
     def levels(self, kind: Kind) -> Levels:
         """The range that such values are usually stored in, or else just their own."""

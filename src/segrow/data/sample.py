@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from segrow.data.images import Pixels, Source, read_image
 from segrow.data.names import BACKGROUND, is_void, respell
 from segrow.data.runs import count_runs, look_up, runs_of
-from segrow.errors import SegrowError, listed
+from segrow.utils.errors import SegrowError, listed
 
 Task = Literal["semantic", "panoptic"]
 TASKS: tuple[Task, ...] = ("semantic", "panoptic")

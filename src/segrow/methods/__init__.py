@@ -5,12 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from segrow.errors import SegrowError, unknown
-from segrow.methods.balconpas import Backtrace, balanced_mask_classification
-from segrow.methods.cil import labels_or_teacher
-from segrow.methods.collage import Collage, new_or_not
-from segrow.methods.comformer import QueryDistillation, unbiased_mask_classification
-from segrow.methods.component import (
+from segrow.methods.base import (
     EXCLUSIVE,
     LEARNED,
     PATCH,
@@ -21,29 +16,34 @@ from segrow.methods.component import (
     SEPARATE,
     Component,
 )
-from segrow.methods.eclipse import PromptTuning
-from segrow.methods.ewf import WeightFusion
+from segrow.methods.baselines.balconpas import Backtrace, balanced_mask_classification
+from segrow.methods.baselines.cil import labels_or_teacher
+from segrow.methods.baselines.comformer import QueryDistillation, unbiased_mask_classification
+from segrow.methods.baselines.eclipse import PromptTuning
+from segrow.methods.baselines.ewf import WeightFusion
+from segrow.methods.baselines.mib import UnbiasedDistillation
+from segrow.methods.baselines.plop import SurePseudoLabels
+from segrow.methods.baselines.pod import LocalPod
+from segrow.methods.baselines.proportional_memory import ProportionalMemory
+from segrow.methods.baselines.replay import Replay
+from segrow.methods.baselines.ssul import Ssul, SsulMemory, binary_cross_entropy
 from segrow.methods.graft import Graft
-from segrow.methods.imprint import Imprint
 from segrow.methods.mask_pseudo import MaskPseudoLabels
-from segrow.methods.mib import UnbiasedDistillation
 from segrow.methods.objectives import (
     Objective,
     cross_entropy,
     mask_classification,
     unbiased_cross_entropy,
 )
-from segrow.methods.old_rows import OldRows
-from segrow.methods.plop import SurePseudoLabels
-from segrow.methods.pod import LocalPod
-from segrow.methods.proportional_memory import ProportionalMemory
 from segrow.methods.pseudo import PseudoLabels
-from segrow.methods.replay import Replay
-from segrow.methods.saf import Saf
-from segrow.methods.selection import ConsistentSelection
-from segrow.methods.ssul import Ssul, SsulMemory, binary_cross_entropy
-from segrow.methods.virtual_queries import VirtualQueries
-from segrow.settings import Tree, merge
+from segrow.methods.saf.collage import Collage, new_or_not
+from segrow.methods.saf.foreground_replay import Saf
+from segrow.methods.simcis.imprint import Imprint
+from segrow.methods.simcis.old_rows import OldRows
+from segrow.methods.simcis.selection import ConsistentSelection
+from segrow.methods.simcis.virtual_queries import VirtualQueries
+from segrow.utils.errors import SegrowError, unknown
+from segrow.utils.settings import Tree, merge
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.methods.component import PIXELS, Component, Step, byte_tensor, inflate
+from segrow.methods.base import Component, Step, byte_tensor, inflate
 from segrow.methods.stored_image import StoredImage
-from segrow.settings import Settings
+from segrow.models.folder import PIXELS
+from segrow.utils.settings import Settings
 
 
 class Shelf(BaseModel):

@@ -7,10 +7,10 @@ from pydantic import Field
 from torch.nn.utils.rnn import pad_sequence
 
 from segrow.data.sample import IGNORE, UNLABELLED
-from segrow.methods.component import EXCLUSIVE, LEARNED, SELECTED, Batch, Component, Forward, Step
+from segrow.methods.base import EXCLUSIVE, LEARNED, SELECTED, Batch, Component, Forward, Step
+from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.inference import LEAST_SHARE_WON, Segments, find_segments
-from segrow.models.mask2former.scene import QueryOutput
-from segrow.settings import Settings
+from segrow.utils.settings import Settings
 
 DEFAULT_THRESHOLD = 0.35
 

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from segrow.methods.component import IGNORED_ROW, Batch, Forward, Step
+from segrow.methods.base import IGNORED_ROW, Batch, Forward, Step
 from segrow.models.mask2former.class_losses import ClassLoss
 from segrow.models.mask2former.criterion import supervised_losses
+from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.matcher import Matching, match
-from segrow.models.mask2former.scene import QueryOutput
 from segrow.models.mask2former.settings import Mask2FormerSettings
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
 from segrow.models.transfer import send
-from segrow.team import team
+from segrow.utils.distributed import process_group
 
 RAREST_SHARE = 0.002
 
@@ -39,7 +39,9 @@ def mask_classification(
 ) -> Tensor:
     """Mask2Former's: class, mask and box losses on the queries that match a segment."""
     output, matching = forward.student, match_queries(step, batch, forward.student)
-    matching = matching._replace(segment_count=fmean(team().exchange(matching.segment_count)))
+    matching = matching._replace(
+        segment_count=fmean(process_group().exchange(matching.segment_count))
+    )
     forward.matching, points = matching, query_settings(step).points
     losses = supervised_losses(output, batch.ids, matching, points, batch.generator(1), class_loss)
     if output.penalty is not None:

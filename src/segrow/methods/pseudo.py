@@ -8,10 +8,10 @@ import numpy as np
 
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import UNLABELLED, Labels, LazySamples, Sample, Segment
-from segrow.methods.component import Component, Step
+from segrow.methods.base import Component, Step
 from segrow.models.segmenter import Segmenter
-from segrow.progress import read_ahead, track
-from segrow.team import team
+from segrow.utils.distributed import process_group
+from segrow.utils.progress import read_ahead, track
 
 
 class PseudoLabels(Component):
@@ -43,7 +43,7 @@ def pseudo_labelled(
         loaded = read_ahead(samples.__getitem__, indices, 1)
         return map(fill, track(loaded, len(indices), "Pseudo-labelling"))
 
-    filled = team().map(fill_share, range(len(samples)))
+    filled = process_group().map(fill_share, range(len(samples)))
 
     def make(index: int) -> Sample:
         sample, (packed, segments) = samples[index], filled[index]

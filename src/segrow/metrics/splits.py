@@ -5,16 +5,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from segrow.data.census import raise_problems
 from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import Labels
-from segrow.errors import SegrowError, listed
+from segrow.data.scan import raise_problems
 from segrow.metrics.miou import ConfusionMatrix
 from segrow.metrics.pq import PanopticQuality
 from segrow.metrics.scores import Scores
-from segrow.progress import track
-from segrow.team import team
+from segrow.utils.distributed import process_group
+from segrow.utils.errors import SegrowError, listed
+from segrow.utils.progress import track
 
 MaskPairs = Callable[[Sequence[int]], Iterable[tuple[Labels, NDArray[Any]]]]
 """For positions in the split: the truth, and each pixel's position in the predicted classes."""
@@ -54,9 +54,9 @@ def _add_all(
     check_shared_classes(data, classes)
 
     def count_share() -> NDArray[Any]:
-        share = team().share(range(len(data)))
+        share = process_group().share(range(len(data)))
         for truth, prediction in track(pairs(share), len(share), "Scoring"):
             metric.add(truth, prediction)
         return metric.counts.copy()
 
-    metric.counts[:] = sum(team().gather(count_share))
+    metric.counts[:] = sum(process_group().gather(count_share))

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from segrow.data.sample import TASKS, Task
-from segrow.errors import unknown
 from segrow.models.deeplab import DeepLabSettings, DeepLabV3
 from segrow.models.dino.network import Dino, DinoSettings
 from segrow.models.mask2former.network import Mask2Former
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, NetworkSettings
+from segrow.utils.errors import unknown
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from segrow.errors import SegrowError
-from segrow.files import PathLike, existing
 from segrow.models.backbones import WeightSource, cached_revisions
 from segrow.models.frozen import checksum_of, last_place
 from segrow.models.network import NetworkSettings
-from segrow.progress import log
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import PathLike, existing
+from segrow.utils.progress import log
 
 CHECKSUM = "backbone.checksum"
 WEIGHT_SUFFIXES = (".bin", ".pt", ".pth", ".safetensors")

@@ -8,9 +8,9 @@ import torch
 from huggingface_hub import constants, try_to_load_from_cache
 from torch import Tensor, nn
 
-from segrow.errors import SegrowError, first_line
-from segrow.files import existing
 from segrow.models.network import NetworkSettings
+from segrow.utils.errors import SegrowError, first_line
+from segrow.utils.files import existing
 
 HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 

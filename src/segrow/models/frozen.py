@@ -15,11 +15,11 @@ from timm.layers.attention import Attention
 from timm.layers.patch_embed import PatchEmbed
 from torch import Tensor, nn
 
-from segrow.errors import SegrowError
-from segrow.files import cache_folder, existing, write_whole
 from segrow.models.attend import unfuse
 from segrow.models.backbones import WeightSource, create_timm_model
 from segrow.models.network import NetworkSettings, seeded
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import cache_folder, existing, write_whole
 
 Recall = Callable[[str, Callable[[], Tensor]], Tensor]
 """Returns the tensor stored under a key, computing it if there is none."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND
 from segrow.data.runs import look_up
-from segrow.errors import SegrowError, first_line, needing
+from segrow.utils.errors import SegrowError, first_line, needing
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from segrow.data.images import USUAL_RENDERING, Pixels
 from segrow.data.rendering import Rendering
 from segrow.data.transforms import working_size
 from segrow.models.pixel_head import best_of
-from segrow.settings import Settings, Tree
+from segrow.utils.settings import Settings, Tree
 
 
 class NetworkSettings(Settings):

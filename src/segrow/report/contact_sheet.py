@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from segrow.data.dataset import Dataset
-from segrow.data.entries import Entry
 from segrow.data.images import Pixels
 from segrow.data.sample import IGNORE, Sample, values_in
+from segrow.data.summaries import ImageSummary
 from segrow.data.transforms import resize_sample
-from segrow.report.pictures import fitted, legend, overlay, small_overlay
+from segrow.inference.pictures import fitted, legend, overlay, small_overlay
 
 IMAGES_A_SPLIT = 12
 COLUMNS = 4
@@ -22,7 +22,7 @@ LONGEST_LEGEND = 200
 HATCH = 6
 
 
-def telling_images(entries: Mapping[int, Entry]) -> list[int]:
+def telling_images(entries: Mapping[int, ImageSummary]) -> list[int]:
     """A few images that show as many classes as they can, filled up with evenly spaced ones."""
     chosen: list[int] = []
     seen = frozenset[str]()

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from segrow.errors import listed
+from segrow.inference.pictures import as_jpeg, class_colours
 from segrow.metrics.tables import figure
 from segrow.report import charts
-from segrow.report.pictures import as_jpeg, class_colours
 from segrow.report.results import caption, results_table
 from segrow.report.review import METRICS, advice, cost, headline, review_key, review_table
+from segrow.utils.errors import listed
 
 PICTURE_SIDE = 360
 JOINT = "joint"

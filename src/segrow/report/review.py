@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from segrow.data.names import BACKGROUND
-from segrow.errors import counted, listed
 from segrow.metrics.ranges import FEWEST_PHOTOS
 from segrow.metrics.scores import mean
 from segrow.metrics.tables import Table, as_text, figure
+from segrow.utils.errors import counted, listed
 
 METRICS = {"miou": "IoU", "pq": "PQ"}
 GOOD_SCORE, WIDE_RANGE, LARGE_MOVE = 60, 30, 15

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from segrow.data.names import BACKGROUND
-from segrow.errors import counted
 from segrow.metrics.tables import as_text
+from segrow.utils.errors import counted
 
 
 def inspection_text(found: Mapping[str, Any]) -> str:

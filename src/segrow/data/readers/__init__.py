@@ -29,8 +29,8 @@ from segrow.data.readers import (
     yolo,
 )
 from segrow.data.sample import Sample
-from segrow.errors import SegrowError, listed, unknown
-from segrow.files import PathLike, existing, visible_entries
+from segrow.utils.errors import SegrowError, listed, unknown
+from segrow.utils.files import PathLike, existing, visible_entries
 
 Splits = Mapping[str, Callable[[], Dataset]]
 """Each split's name, and how to open it. A set without splits has the one split "all"."""

@@ -10,8 +10,8 @@ from segrow.data.images import read_image, read_mask
 from segrow.data.names import name_key
 from segrow.data.readers.pairs import MaskCode, Opener
 from segrow.data.sample import Labels, Segment, values_in
-from segrow.errors import SegrowError
-from segrow.files import read_text
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_text
 
 CLASS_COUNT = 150
 STUFF = (

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from segrow.data.class_lists import NAME_KEYS, YAML_SUFFIXES, ClassList
-from segrow.data.class_tables import shows_colours
 from segrow.data.dataset import evenly_spaced
 from segrow.data.mask_files import read_mask_file
 from segrow.data.names import BACKGROUND, respell
+from segrow.data.readers.class_lists import NAME_KEYS, YAML_SUFFIXES, ClassList
+from segrow.data.readers.class_tables import shows_colours
 from segrow.data.readers.mending import MOST_STRAYS, quoted_lines
 from segrow.data.readers.places import shows_yaml_key
 from segrow.data.sample import values_in
-from segrow.errors import SegrowError, listed
-from segrow.files import visible_entries
+from segrow.utils.errors import SegrowError, listed
+from segrow.utils.files import visible_entries
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".names")
 LIST_STEM = re.compile(

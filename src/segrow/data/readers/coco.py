@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from segrow.data import rle
-from segrow.data.class_lists import WHOLE_NUMBER
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import read_image, upright_size
+from segrow.data.readers.class_lists import WHOLE_NUMBER
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import (
     ImageIndex,
@@ -22,9 +22,16 @@ from segrow.data.readers.places import (
     path_parts,
     split_of,
 )
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes, sift_bare
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import read_document
+from segrow.data.readers.shapes import (
+    Drawing,
+    Shape,
+    drawn_dataset,
+    drawn_record,
+    rough_notes,
+    sift_bare,
+)
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import read_document
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 

@@ -12,8 +12,8 @@ from segrow.data.images import read_image
 from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.data.readers.pairs import Opener, by_stem
 from segrow.data.sample import Labels, Segment
-from segrow.errors import SegrowError
-from segrow.files import read_document
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_document
 
 VOID = 0
 

@@ -16,9 +16,16 @@ from segrow.data.dataset import Dataset
 from segrow.data.images import check_size, read_image, upright_size
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import ImageIndex, glimpse, home_of, split_named, split_of
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes, sift_bare
-from segrow.errors import SegrowError
-from segrow.files import read_text, visible_entries
+from segrow.data.readers.shapes import (
+    Drawing,
+    Shape,
+    drawn_dataset,
+    drawn_record,
+    rough_notes,
+    sift_bare,
+)
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_text, visible_entries
 
 OUTLINES = ("polygon", "mask", "ellipse")
 NO_SHAPES = ("tag", "attribute")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.images import upright_size
-from segrow.errors import SegrowError
+from segrow.utils.errors import SegrowError
 
 
 def embedded_image(text: str, path: Path) -> io.BytesIO:

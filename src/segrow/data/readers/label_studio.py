@@ -14,9 +14,9 @@ from segrow.data.images import IMAGE_SUFFIXES, read_image, upright_size
 from segrow.data.readers.label_studio_regions import Region
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, split_of
-from segrow.data.shapes import Drawing, drawn_dataset, drawn_record, rough_notes
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import check_document, read_document
+from segrow.data.readers.shapes import Drawing, drawn_dataset, drawn_record, rough_notes
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import check_document, read_document
 
 KEYS = (
     "from_name|file_upload|was_cancelled|lead_time|"

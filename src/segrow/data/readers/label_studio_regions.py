@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from segrow.data import rle
 from segrow.data.readers.embedded import embedded_image, painted_pixels
-from segrow.data.shapes import Shape
+from segrow.data.readers.shapes import Shape
 
 WHOLE_IMAGE = [(0, 0), (100, 100)]
 

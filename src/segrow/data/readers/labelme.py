@@ -24,11 +24,11 @@ from segrow.data.readers.places import (
     path_parts,
     unlisted_note,
 )
+from segrow.data.readers.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes
 from segrow.data.rle import Region, Size, box_around, points_of
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes
-from segrow.errors import SegrowError, counted
-from segrow.files import read_document, visible_entries
-from segrow.progress import track
+from segrow.utils.errors import SegrowError, counted
+from segrow.utils.files import read_document, visible_entries
+from segrow.utils.progress import track
 
 LINE_WIDTH, POINT_RADIUS = 10, 5
 POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral", "ai_polygon", "cuboid")
@@ -98,7 +98,7 @@ class Folder:
     def open(self, paths: Sequence[Path]) -> Dataset:
         # No file lists the classes, and every split must have them all.
         for path in () if self._found else track(self._files, len(self._files), "Reading labels"):
-            self._found[path] = self._survey(path)
+            self._found[path] = self._parse(path)
         records, problems, notes = [], [], []
         for path in paths:
             if isinstance(found := self._found[path], str):
@@ -130,7 +130,7 @@ class Folder:
         ]
         return unlisted_note(self._root, others, "JSON file")
 
-    def _survey(self, path: Path) -> Found | str:
+    def _parse(self, path: Path) -> Found | str:
         try:
             document = _read(path)
             image = (

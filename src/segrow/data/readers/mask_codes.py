@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from segrow.data.class_lists import ClassList
 from segrow.data.mask_files import pages_of, read_mask_file
 from segrow.data.names import BACKGROUND, is_void
+from segrow.data.readers.class_lists import ClassList
 from segrow.data.readers.mending import adding
 from segrow.data.readers.pairs import MaskCode
 from segrow.data.runs import runs_of
 from segrow.data.sample import by_value
-from segrow.errors import SegrowError
-from segrow.progress import read_ahead
+from segrow.utils.errors import SegrowError
+from segrow.utils.progress import read_ahead
 
 WHITE = 255
 FEWEST_MEANT_PIXELS, LEAST_MEANT_SHARE = 16, 0.05

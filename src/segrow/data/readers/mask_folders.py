@@ -10,7 +10,7 @@ from segrow.data.mask_files import MASK_SUFFIXES
 from segrow.data.readers.pairs import by_stem, masks_by_stem
 from segrow.data.readers.places import SPLIT_NAMES, TRAINING_SPLITS, split_named
 from segrow.data.readers.stems import is_mask_stem, pair_stems
-from segrow.files import visible_entries
+from segrow.utils.files import visible_entries
 
 PHOTO_FOLDERS = (
     *("image", "img", "photo", "picture", "jpegimage", "pngimage", "imgdir", "frame", "rgb"),

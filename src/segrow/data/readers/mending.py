@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from segrow.data.class_lists import YAML_SUFFIXES, ClassList
 from segrow.data.names import BACKGROUND, is_background, is_void
+from segrow.data.readers.class_lists import YAML_SUFFIXES, ClassList
 from segrow.data.sample import by_value
 
 MOST_STRAYS = 12

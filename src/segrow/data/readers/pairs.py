@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from segrow.data.class_lists import ClassList
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import IMAGE_SUFFIXES, Colour, find_images, read_image
 from segrow.data.mask_files import ARRAY_SUFFIX, pages_of, read_mask_file
 from segrow.data.names import BACKGROUND
+from segrow.data.readers.class_lists import ClassList
 from segrow.data.readers.mending import mending_advice
 from segrow.data.readers.stems import pair_stems
 from segrow.data.sample import Labels, values_in
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import digest
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import digest
 
 Opener = Callable[[], Dataset]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from segrow.data.images import find_images
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import visible_entries
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import visible_entries
 
 TRAINING_SPLITS = ("train", "training", "all")
 HELD_OUT_SPLITS = ("val", "valid", "validation", "test")

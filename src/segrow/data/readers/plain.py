@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from segrow.data.class_lists import YAML_SUFFIXES
 from segrow.data.dataset import Dataset
 from segrow.data.images import IMAGE_SUFFIXES, find_images
 from segrow.data.mask_files import MASK_SUFFIXES
 from segrow.data.readers import yolo
 from segrow.data.readers.class_files import find_class_list, lacking_names
+from segrow.data.readers.class_lists import YAML_SUFFIXES
 from segrow.data.readers.mask_codes import mask_code
 from segrow.data.readers.mask_folders import Place, find_places
 from segrow.data.readers.pairs import MaskCode, Opener
 from segrow.data.readers.places import TRAINING_SPLITS, shows_yaml_key, split_named, unlisted_note
-from segrow.files import visible_entries
+from segrow.utils.files import visible_entries
 
 
 def find_splits(root: Path, *, coloured: bool = False) -> dict[str, Opener]:

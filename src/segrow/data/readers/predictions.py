@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from segrow.data.class_lists import read_classes
 from segrow.data.dataset import Dataset, Record, read_filtered
 from segrow.data.images import read_image, read_mask
 from segrow.data.names import BACKGROUND
 from segrow.data.prediction_folders import CLASS_LIST, INDEX, PANOPTIC, check_whole, read_index
+from segrow.data.readers.class_lists import read_classes
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.sample import Labels, by_position
-from segrow.files import check_document
+from segrow.utils.files import check_document
 
 
 class Source(BaseModel):

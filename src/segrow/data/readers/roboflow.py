@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from segrow.data.class_lists import ClassList
 from segrow.data.dataset import Dataset
+from segrow.data.readers.class_lists import ClassList
 from segrow.data.readers.mask_codes import mask_code
 from segrow.data.readers.mask_folders import name_splits
 from segrow.data.readers.pairs import Opener, by_stem

@@ -17,9 +17,16 @@ from segrow.data.images import read_image
 from segrow.data.readers.embedded import embedded_image, painted_pixels
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import ImageIndex, by_split, json_files
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes, sift_bare
-from segrow.errors import SegrowError
-from segrow.files import read_document
+from segrow.data.readers.shapes import (
+    Drawing,
+    Shape,
+    drawn_dataset,
+    drawn_record,
+    rough_notes,
+    sift_bare,
+)
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_document
 
 FORMAT = "Supervisely JSON of images"
 LARGEST_BITMAP = 2**27

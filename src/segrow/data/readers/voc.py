@@ -16,10 +16,10 @@ from segrow.data.readers.class_files import find_class_list, lacking_names
 from segrow.data.readers.mask_codes import mask_code
 from segrow.data.readers.pairs import MaskCode, Opener, by_stem, paired
 from segrow.data.readers.places import SPLIT_NAMES, split_named, unlisted_note
+from segrow.data.readers.shapes import Drawing, drawn_record, sift_bare
 from segrow.data.sample import UNLABELLED, Labels, by_position, values_in
-from segrow.data.shapes import Drawing, drawn_record, sift_bare
-from segrow.errors import SegrowError
-from segrow.files import read_text, visible_entries
+from segrow.utils.errors import SegrowError
+from segrow.utils.files import read_text, visible_entries
 
 CLASSES = [
     "background",

@@ -5,16 +5,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from segrow.data.class_lists import YAML_SUFFIXES, ClassList
 from segrow.data.dataset import Dataset
 from segrow.data.images import find_images
 from segrow.data.readers import yolo_masks
+from segrow.data.readers.class_lists import YAML_SUFFIXES, ClassList
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import by_split, path_parts, shows_yaml_key, split_named
 from segrow.data.readers.yolo_labels import label_files, open_rows
-from segrow.errors import SegrowError, listed
-from segrow.files import read_text, visible_entries
-from segrow.yaml_text import read_yaml
+from segrow.utils.errors import SegrowError, listed
+from segrow.utils.files import read_text, visible_entries
+from segrow.utils.yaml_text import read_yaml
 
 Photos = tuple[list[Path], list[str]]
 """A split's photos, and the problems of finding them."""

@@ -12,10 +12,17 @@ from segrow.data import rle
 from segrow.data.dataset import Dataset
 from segrow.data.images import find_images, read_image, upright_size
 from segrow.data.readers.places import unlisted_note
+from segrow.data.readers.shapes import (
+    Drawing,
+    Shape,
+    drawn_dataset,
+    drawn_record,
+    rough_notes,
+    sift_bare,
+)
 from segrow.data.readers.stems import pair_stems
-from segrow.data.shapes import Drawing, Shape, drawn_dataset, drawn_record, rough_notes, sift_bare
-from segrow.errors import SegrowError, counted, listed
-from segrow.files import digest, read_text, visible_entries
+from segrow.utils.errors import SegrowError, counted, listed
+from segrow.utils.files import digest, read_text, visible_entries
 
 FARTHEST_SHARE = 1.5
 """Tools let points stray a little outside the image."""

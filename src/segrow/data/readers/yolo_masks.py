@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from segrow.data.class_lists import ClassList
 from segrow.data.dataset import Dataset
+from segrow.data.readers.class_lists import ClassList
 from segrow.data.readers.mask_codes import mask_code
 from segrow.data.readers.mask_folders import find_mask_folder
 from segrow.data.readers.pairs import MaskCode, by_stem, masks_by_stem, paired
 from segrow.data.readers.places import path_parts
 from segrow.data.readers.yolo_labels import images_folder
 from segrow.data.sample import ignore_value
-from segrow.errors import SegrowError
+from segrow.utils.errors import SegrowError
 
 
 def mask_folders(photos: Sequence[Path], masks_dir: str | None) -> dict[Path, Path]:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.methods.component import IGNORED_ROW, PATCH, Component, Step
+from segrow.methods.base import IGNORED_ROW, PATCH, Component, Step
 from segrow.methods.graft.fit import GraftFit, GraftSettings
 from segrow.methods.graft.memory import FeatureMemory, places_in_class
 from segrow.models.dino.network import Dino, Patches
 from segrow.models.segmenter import Segmenter
-from segrow.progress import read_ahead, track
+from segrow.utils.progress import read_ahead, track
 
 DEFAULT_KILOBYTES = (48.0, 3900.0)
 MOST_PATCHES_A_PHOTO, FEWEST_PATCHES_A_PHOTO = 600, 8

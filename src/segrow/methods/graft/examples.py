@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import Sample
-from segrow.methods.component import IGNORED_ROW
-from segrow.models.dino.grafts import Answer
+from segrow.methods.base import IGNORED_ROW
+from segrow.models.dino.grafts import PatchLogits
 from segrow.models.dino.network import WINDOW, Dino
 from segrow.models.segmenter import Segmenter
 
@@ -58,10 +58,10 @@ class Examples:
         assert isinstance(network, Dino)
         assert network.head.grafts
         with model.arithmetic():
-            reading = network.read(features)
-            basis = reading.basis()
-            answers: list[Answer] = [reading.answer, network.head.grafts(basis)]
-        trained, changes = (detail @ torch.cat(answer, dim=2).mT for answer in answers)
+            head_output = network.read(features)
+            basis = head_output.basis()
+            outputs: list[PatchLogits] = [head_output.patch_logits, network.head.grafts(basis)]
+        trained, changes = (detail @ torch.cat(patch_logits, dim=2).mT for patch_logits in outputs)
         logits = network.every_row(trained, changes)
         own = rows.new_tensor(fitted)
         best, rivals = logits.index_fill(2, own, -torch.inf).max(dim=2)

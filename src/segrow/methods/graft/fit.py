@@ -10,14 +10,14 @@ from pydantic import Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.errors import SegrowError
 from segrow.methods.graft.examples import Examples, draw_examples
 from segrow.methods.graft.memory import FeatureMemory
 from segrow.methods.graft.replay import hosts, replayed
 from segrow.methods.graft.solver import Solver, Term
 from segrow.models.dino.network import Dino
 from segrow.models.segmenter import Segmenter
-from segrow.settings import Settings
+from segrow.utils.errors import SegrowError
+from segrow.utils.settings import Settings
 
 ITERATIONS = (12, 18)
 """Of the solver: on the photos alone, and then with the memory."""

@@ -16,7 +16,7 @@ LENGTHS = (0.3, 1, 0.6)
 CONSTANT = 0.5
 
 
-class Answer(NamedTuple):
+class PatchLogits(NamedTuple):
     """A pixel's logits are its cells' plus its own embedding times the `filters`."""
 
     cells: Tensor
@@ -62,13 +62,13 @@ class Grafts(nn.Module):
         self.register_buffer("rows", torch.zeros(0, dtype=torch.long))
         self.register_buffer("added", torch.zeros(0, dtype=torch.bool))
 
-    def forward(self, basis: Basis, lanes: int = 1) -> Answer:
+    def forward(self, basis: Basis, lanes: int = 1) -> PatchLogits:
         """The changes of logit but for the gates', with G padded to a multiple of `lanes`."""
         shared, detail = (_padded(part, -len(part) % lanes) for part in (self.shared, self.detail))
         outputs = functional.linear(basis.trunk, detail.flatten(0, 1)).float()
         outputs = outputs.unflatten(1, detail.shape[:2])
         level = functional.linear(basis.whole, shared).float()
-        return Answer(outputs[..., : CELLS**2] + level[..., None], outputs[..., CELLS**2 :])
+        return PatchLogits(outputs[..., : CELLS**2] + level[..., None], outputs[..., CELLS**2 :])
 
     def gated(self, trained: Tensor, changes: Tensor) -> Tensor:
         """Complete the changes (..., G) at some pixels, given the trained rows' logits there.

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from segrow.models.dino.grafts import CELLS, Answer, Basis, Grafts
+from segrow.models.dino.grafts import CELLS, Basis, Grafts, PatchLogits
 
 OLD_CLASS_DISCOUNT = 4
 FIRST_NEW_LOGIT = -2
 
 
-class Reading(NamedTuple):
+class HeadOutput(NamedTuple):
     """What the head makes of N patches."""
 
-    answer: Answer
+    patch_logits: PatchLogits
     """That of the trained rows."""
     features: Tensor
     """(N, channels), normalised."""
@@ -37,10 +37,10 @@ class Readout(nn.Module):
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, hidden: Tensor) -> Answer:
+    def forward(self, hidden: Tensor) -> PatchLogits:
         outputs = self.linear(hidden).float().unflatten(1, (self.rows, -1))
         shared, cells, filters = outputs.split(self.sizes, dim=2)
-        return Answer(shared + cells, filters)
+        return PatchLogits(shared + cells, filters)
 
 
 class Branch(nn.Module):
@@ -60,7 +60,7 @@ class Branch(nn.Module):
         self.readout = Readout(width, rows, detail)
         self.register_buffer("adjusts", torch.ones(()))
 
-    def forward(self, features: Tensor, trunk: Tensor, before: Answer) -> Answer:
+    def forward(self, features: Tensor, trunk: Tensor, before: PatchLogits) -> PatchLogits:
         hidden = torch.cat([functional.gelu(self.first(features)), trunk], dim=1)
         cells, filters = self.readout(functional.gelu(self.second(hidden)))
         old = before.cells.shape[1]
@@ -71,7 +71,7 @@ class Branch(nn.Module):
         total = sources.logsumexp(dim=1, keepdim=True)
         shares = (sources - total).exp().mean(dim=2, keepdim=True)
         usual = (shares * before.filters).sum(dim=1, keepdim=True)
-        return Answer(
+        return PatchLogits(
             self._join(before.cells, cells[:, :old], cells[:, old:] + total + FIRST_NEW_LOGIT),
             self._join(before.filters, filters[:, :old], filters[:, old:] + usual),
         )
@@ -102,16 +102,16 @@ class PatchHead(nn.Module):
     def row_count(self) -> int:
         return len({*self.trained_rows, *self.grafted_rows})
 
-    def forward(self, features: Tensor, gains: Tensor | None = None) -> Reading:
+    def forward(self, features: Tensor, gains: Tensor | None = None) -> HeadOutput:
         """`features` are (N, channels). Once normalised, they take the rows of `gains` in turn."""
         features = self.norm.train(self.training and not self.branches)(features)
         if gains is not None:
             features = (features.view(-1, *gains.shape) * gains.to(features.dtype)).flatten(0, 1)
         trunk = self.trunk(features)
-        answer: Answer = self.readout(trunk)
+        patch_logits: PatchLogits = self.readout(trunk)
         for branch in self.branches:
-            answer = branch(features, trunk, answer)
-        return Reading(answer, features, trunk)
+            patch_logits = branch(features, trunk, patch_logits)
+        return HeadOutput(patch_logits, features, trunk)
 
     def grow(self, count: int) -> None:
         """Add a branch with `count` new rows."""

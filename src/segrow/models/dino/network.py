@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segrow.data.images import Pixels
-from segrow.models.dino.grafts import CELLS, Answer
-from segrow.models.dino.head import PatchHead, Reading
+from segrow.inference.tiles import Span, tiles
+from segrow.models.dino.grafts import CELLS, PatchLogits
+from segrow.models.dino.head import HeadOutput, PatchHead
 from segrow.models.dino.painting import LANES, Canvas
-from segrow.models.dino.tiles import Span, tiles
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import best_of, resize
 from segrow.models.transfer import send
-from segrow.settings import Tree
+from segrow.utils.settings import Tree
 
 REACH = 3
 """A pixel's embedding depends on the pixels this near."""
@@ -101,23 +101,23 @@ class Dino(Network):
 
     def forward(self, patches: Patches) -> PixelOutput:
         """Logits (N, rows, 1, P)."""
-        reading = self.read(patches.features, patches.gains)
+        head_output = self.read(patches.features, patches.gains)
         pixels, shares = self.embedding(patches.windows), self.cell_shares[:, patches.places]
 
-        def at_pixels(answer: Answer) -> Tensor:
-            fine = answer.filters @ pixels.transpose(1, 2)
+        def at_pixels(patch_logits: PatchLogits) -> Tensor:
+            fine = patch_logits.filters @ pixels.transpose(1, 2)
             with torch.autocast(fine.device.type, enabled=False):
-                return answer.cells @ shares + fine
+                return patch_logits.cells @ shares + fine
 
-        logits = at_pixels(reading.answer)
+        logits = at_pixels(head_output.patch_logits)
         if self.head.grafts:
-            changes = at_pixels(self.head.grafts(reading.basis()))
+            changes = at_pixels(self.head.grafts(head_output.basis()))
             logits = self.every_row(logits.mT, changes.mT).mT
         return PixelOutput(logits[:, :, None])
 
-    def read(self, features: Tensor, gains: Tensor | None = None) -> Reading:
-        reading: Reading = self.head(self._as_computed(features), gains)
-        return reading
+    def read(self, features: Tensor, gains: Tensor | None = None) -> HeadOutput:
+        head_output: HeadOutput = self.head(self._as_computed(features), gains)
+        return head_output
 
     def embedding(self, windows: Tensor) -> Tensor:
         """(..., detail) for the pixels whose `windows` (..., 3 * WINDOW^2) these are."""
@@ -180,15 +180,15 @@ class Dino(Network):
 
     def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
         """Those of a tile, in parts (some rows, h, w)."""
-        reading, grafts = self.head(features.flatten(0, 1)), self.head.grafts
+        head_output, grafts = self.head(features.flatten(0, 1)), self.head.grafts
         canvas = Canvas(photo, self._embedding_map, self.patch, REACH, self.settings.smoothing)
         parts: Iterator[Tensor]
         if not grafts:
-            lanes = canvas.lanes(Answer(*(part[:, rows] for part in reading.answer)))
+            lanes = canvas.lanes(PatchLogits(*(part[:, rows] for part in head_output.patch_logits)))
             parts = (lane[..., : len(rows) - LANES * k] for k, lane in enumerate(lanes))
         else:
-            answers = (reading.answer, grafts(reading.basis(), LANES))
-            trained, changes = (canvas.whole(answer) for answer in answers)
+            outputs = (head_output.patch_logits, grafts(head_output.basis(), LANES))
+            trained, changes = (canvas.whole(patch_logits) for patch_logits in outputs)
             parts = self._picked(trained, changes, rows)
         return (canvas.core(part).permute(2, 0, 1) for part in parts)
 

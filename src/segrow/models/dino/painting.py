@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from segrow.models.dino.grafts import CELLS, Answer
+from segrow.models.dino.grafts import CELLS, PatchLogits
 from segrow.models.pixel_head import resize
 
 LANES = 16
@@ -44,12 +44,12 @@ class Canvas:
         # Broadcasting over so short a last axis would take several times as long.
         self._pixels = torch.cat([pixels] * 4, dim=2).mul_(corners.to(pixels.dtype))
 
-    def lanes(self, answer: Answer) -> Iterator[Tensor]:
+    def lanes(self, patch_logits: PatchLogits) -> Iterator[Tensor]:
         """The logits (H, W, LANES) of the canvas, for an `answer` on the tile's patches."""
         patch, (down, across) = self._patch, self._grid
-        padding = (0, 0, 0, -answer.cells.shape[1] % LANES)
-        cells = functional.pad(answer.cells, padding, value=ABSENT_LOGIT).split(LANES, 1)
-        filters = functional.pad(answer.filters, padding).split(LANES, 1)
+        padding = (0, 0, 0, -patch_logits.cells.shape[1] % LANES)
+        cells = functional.pad(patch_logits.cells, padding, value=ABSENT_LOGIT).split(LANES, 1)
+        filters = functional.pad(patch_logits.filters, padding).split(LANES, 1)
         for own_cells, own_filters in zip(cells, filters, strict=True):
             logits = resize(self._cell_map(own_cells), ((down + 1) * patch, (across + 1) * patch))
             logits = logits[0].permute(1, 2, 0)
@@ -58,9 +58,9 @@ class Canvas:
             logits.view(down + 1, patch, across + 1, patch, LANES).add_(fine)
             yield logits
 
-    def whole(self, answer: Answer) -> Tensor:
+    def whole(self, patch_logits: PatchLogits) -> Tensor:
         """All of `lanes` in one tensor."""
-        first, *others = self.lanes(answer)
+        first, *others = self.lanes(patch_logits)
         return torch.cat([first, *others], dim=2) if others else first
 
     def core(self, logits: Tensor) -> Tensor:

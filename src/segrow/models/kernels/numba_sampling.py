@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segrow.progress import read_ahead
+from segrow.utils.progress import read_ahead
 
 ONE = np.float32(1)
 # Not all of fastmath: the places of a diverged network are NaN, and must fail the bounds checks.

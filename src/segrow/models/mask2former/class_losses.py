@@ -22,12 +22,12 @@ def focal_loss(logits: Tensor, rows: Tensor) -> Tensor:
 
 def softmax_loss(logits: Tensor, rows: Tensor) -> Tensor:
     weights = torch.where(rows == 0, NO_OBJECT_WEIGHT, 1)
-    costs = surprise(logits.log_softmax(dim=-1), rows)
+    costs = negative_log_likelihood(logits.log_softmax(dim=-1), rows)
     return ((costs * weights).sum(dim=(1, 2)) / weights.sum(dim=(1, 2))).sum()
 
 
 def softmax_focal_loss(logits: Tensor, rows: Tensor) -> Tensor:
-    return focused(surprise(logits.log_softmax(dim=-1), rows), EXCLUSIVE_SCALE)
+    return focused(negative_log_likelihood(logits.log_softmax(dim=-1), rows), EXCLUSIVE_SCALE)
 
 
 def sigmoid_focal_loss(logits: Tensor, rows: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def sigmoid_focal_loss(logits: Tensor, rows: Tensor) -> Tensor:
     return focused(functional.softplus(torch.where(wanted, -logits, logits)), PROMPTED_SCALE)
 
 
-def surprise(log_p: Tensor, rows: Tensor) -> Tensor:
+def negative_log_likelihood(log_p: Tensor, rows: Tensor) -> Tensor:
     return -log_p.gather(-1, rows[..., None])[..., 0]
 
 

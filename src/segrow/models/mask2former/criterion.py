@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.class_losses import CLASS_LOSSES, ClassLoss
+from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.geometry import generalised_iou, ids_at, values_at
 from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
@@ -17,7 +18,6 @@ from segrow.models.mask2former.matcher import (
     MASK_WEIGHT,
     Matching,
 )
-from segrow.models.mask2former.scene import QueryOutput
 
 OVERSAMPLING, UNCERTAIN_SHARE = 3, 0.75
 
@@ -64,7 +64,7 @@ def _compared(
     output: QueryOutput, ids: Tensor, matching: Matching, count: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """The logits (pairs, P) of the matched masks alone, and the ids at the same places."""
-    features = output.scene.mask_features
+    features = output.inputs.mask_features
     embeddings = output.embeddings[matching.layer, matching.image, matching.query]
     by_image = zip(embeddings.split(matching.pairs_by_image), to_tokens(features), strict=True)
     if ids.shape[1:] == features.shape[2:]:  # Labels on the masks' own grid need no sampling.
@@ -80,7 +80,7 @@ def _compared_exclusively(
 ) -> tuple[Tensor, Tensor]:
     """The log of each matched mask's share among all queries, at points drawn uniformly."""
     points = torch.rand(len(ids), count, 2, generator=generator, device=ids.device)
-    features = values_at(output.scene.mask_features, points)
+    features = values_at(output.inputs.mask_features, points)
     shares = (output.embeddings @ features).float().log_softmax(dim=2)
     matched = shares[matching.layer, matching.image, matching.query]
     return matched, ids_at(ids, points)[matching.image]

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segrow.models.mask2former.box_prior import box_prior
+from segrow.models.mask2former.decoder_base import Decoder, DecoderInputs, QueryOutput
 from segrow.models.mask2former.layers import PRIOR_LOGIT, ClassRows, mlp, sine_encoding
-from segrow.models.mask2former.scene import Decoder, QueryOutput, Scene
 from segrow.models.mask2former.settings import Mask2FormerSettings
 
 OFF_PEAK_PENALTY = 100
@@ -46,17 +46,17 @@ class QueryDecoder(Decoder):
             self.query_embedding = nn.Parameter(torch.randn(settings.queries, width))
             self.position_embedding = nn.Parameter(torch.randn(settings.queries, width))
 
-    def forward(self, scene: Scene, selected: Tensor | None = None) -> QueryOutput:
+    def forward(self, inputs: DecoderInputs, selected: Tensor | None = None) -> QueryOutput:
         """Decode the best cells, or else the `selected` ones (B, N), or the learned queries."""
         selects = self.settings.selects
         boxes = []
         if selects:
-            selected = self._select(scene) if selected is None else selected
-            given = self.features_at(scene, selected)
+            selected = self._select(inputs) if selected is None else selected
+            given = self.features_at(inputs, selected)
             start = given[..., : self.settings.width]
-            boxes.append(self._refine(scene.anchors[selected], start))
+            boxes.append(self._refine(inputs.anchors[selected], start))
         else:
-            given = start = self.query_embedding.expand(len(scene.mask_features), -1, -1)
+            given = start = self.query_embedding.expand(len(inputs.mask_features), -1, -1)
         normed, first_logits = [self.norm(start)], self.classify(given)
         queries, shares = start.detach() if selects and self.settings.stop_gradient else start, None
         if self.settings.guided:
@@ -65,7 +65,7 @@ class QueryDecoder(Decoder):
         embeddings = [self._embed(normed[0], shares, boxes)]
         for index in range(len(self.layers)):
             positions = self._positions(queries, boxes[-1]) if selects else self.position_embedding
-            queries = self.run_layer(index, queries, positions, embeddings[-1], scene)
+            queries = self.run_layer(index, queries, positions, embeddings[-1], inputs)
             normed.append(self.norm(queries))
             if selects:
                 boxes.append(self._refine(boxes[-1], queries))
@@ -76,16 +76,16 @@ class QueryDecoder(Decoder):
             torch.stack(boxes) if boxes else None,
             given,
             selected,
-            scene,
+            inputs,
             self.settings.form,
             normed,
         )
 
-    def features_at(self, scene: Scene, cells: Tensor | None = None) -> Tensor:
+    def features_at(self, inputs: DecoderInputs, cells: Tensor | None = None) -> Tensor:
         """SimCIS Eq. 5: the queries (B, N, D + E) that start from `cells` (B, N), or from all."""
         parts = [
-            torch.cat(scene.values, dim=1),
-            *([] if scene.sources is None else [scene.sources]),
+            torch.cat(inputs.values, dim=1),
+            *([] if inputs.sources is None else [inputs.sources]),
         ]
         if cells is not None:
             parts = [p.gather(1, cells[..., None].expand(-1, -1, p.shape[-1])) for p in parts]
@@ -125,12 +125,12 @@ class QueryDecoder(Decoder):
         return torch.cat([part.to(parts[0].dtype) for part in parts], dim=-1)
 
     @torch.no_grad()
-    def _select(self, scene: Scene) -> Tensor:
+    def _select(self, inputs: DecoderInputs) -> Tensor:
         """SimCIS Eq. 4: the cells most like any class's prototype."""
-        scores = self.classify(self.features_at(scene))[..., 1:].amax(dim=-1)
+        scores = self.classify(self.features_at(inputs))[..., 1:].amax(dim=-1)
         if self.settings.peaks:
-            levels = scores.split([height * width for height, width in scene.sizes], dim=1)
-            maps = map(torch.unflatten, levels, repeat(1), scene.sizes)
+            levels = scores.split([height * width for height, width in inputs.sizes], dim=1)
+            maps = map(torch.unflatten, levels, repeat(1), inputs.sizes)
             tops = torch.cat([functional.max_pool2d(m, 3, 1, 1).flatten(1) for m in maps], dim=1)
             scores = scores - OFF_PEAK_PENALTY * (scores < tops)
         return scores.topk(torch.sym_min(self.settings.queries, scores.shape[1])).indices

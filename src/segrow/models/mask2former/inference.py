@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import UNLABELLED
-from segrow.models.mask2former.scene import QueryOutput
+from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.settings import Form, Overlaps
 from segrow.models.pixel_head import resize
 
@@ -38,7 +38,7 @@ def probabilities_of(logits: Tensor, form: Form) -> Tensor:
 
 def mask_logits(output: QueryOutput, image: int, queries: Tensor | slice = slice(None)) -> Tensor:
     """(n, h, w) from the last layer."""
-    features = output.scene.mask_features[image]
+    features = output.inputs.mask_features[image]
     if output.form == "exclusive":
         shares = (output.embeddings[-1, image] @ features.flatten(1)).float().softmax(dim=0)
         logits = shares[queries].logit(eps=1e-6)

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import IGNORE
+from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
 from segrow.models.mask2former.inference import probabilities_of
-from segrow.models.mask2former.scene import QueryOutput
 from segrow.models.transfer import send
 
 MASK_WEIGHT, DICE_WEIGHT, BOX_WEIGHT, GIOU_WEIGHT = 5, 5, 5, 2
@@ -89,7 +89,7 @@ def match(
 
 def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:
     """(2, L, B, N, S): cross-entropy and dice. Sampling commutes with the product of a mask."""
-    features = values_at(output.scene.mask_features, points).to(output.embeddings.dtype)
+    features = values_at(output.inputs.mask_features, points).to(output.embeddings.dtype)
     under = ids_at(ids, points)[..., None]
     # One column a segment, and a last one for all valid points: every sum is then a product.
     segments = torch.arange(count, device=ids.device)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from segrow.data.images import Pixels
-from segrow.errors import SegrowError
 from segrow.models.backbones import Backbone
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.mask2former import deformable, light
 from segrow.models.mask2former.decoder import QueryDecoder
+from segrow.models.mask2former.decoder_base import Decoder, QueryOutput
 from segrow.models.mask2former.inference import (
     Segments,
     class_probabilities,
@@ -20,13 +20,13 @@ from segrow.models.mask2former.inference import (
 )
 from segrow.models.mask2former.layers import ClassRows, size_of
 from segrow.models.mask2former.prompted import PromptedDecoder
-from segrow.models.mask2former.scene import Decoder, QueryOutput
 from segrow.models.mask2former.settings import (
     THRESHOLDS,
     FrozenMask2FormerSettings,
     Mask2FormerSettings,
 )
 from segrow.models.network import WholeImageNetwork, pad_to_cells
+from segrow.utils.errors import SegrowError
 
 MOST_SEGMENTED_PIXELS = 2**22
 
@@ -73,13 +73,13 @@ class Mask2Former(WholeImageNetwork):
             levels, masks = self.pixel_decoder(features, self.run_part)
         if self.settings.guided:
             class_masks = self.class_masks(features, size_of(masks))
-            scene = self.decoder.read(levels, masks, class_masks)
-            scene = scene._replace(sources=light.sources(features))
+            inputs = self.decoder.read(levels, masks, class_masks)
+            inputs = inputs._replace(sources=light.sources(features))
         else:
-            scene = self.decoder.read(levels, masks)
-        output: QueryOutput = self.decoder(scene)
+            inputs = self.decoder.read(levels, masks)
+        output: QueryOutput = self.decoder(inputs)
         if self.training and self.retention:
-            queries = self.decoder.norm(self.selecting_decoder.candidate(output.scene.values[-1]))
+            queries = self.decoder.norm(self.selecting_decoder.candidate(output.inputs.values[-1]))
             return output._replace(penalty=self.retention(queries, features))
         return output
 

@@ -5,8 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from segrow.models.mask2former.decoder_base import Decoder, DecoderInputs, QueryOutput
 from segrow.models.mask2former.layers import PRIOR_LOGIT, mlp
-from segrow.models.mask2former.scene import Decoder, QueryOutput, Scene
 from segrow.models.mask2former.settings import Mask2FormerSettings
 
 SILENCED = -10
@@ -35,11 +35,11 @@ class PromptedDecoder(Decoder):
         first = Group(queries, positions, class_head, mlp(*widths, settings.mask_width))
         self.groups: list[Group] = nn.ModuleList([first])  # type: ignore[assignment]
 
-    def forward(self, scene: Scene) -> QueryOutput:
+    def forward(self, inputs: DecoderInputs) -> QueryOutput:
         """Training runs the newest group alone. Prediction joins the last outputs of all."""
         if self.training or len(self.groups) == 1:
-            return self._decode(self.groups[-1], scene)
-        outputs = [self._decode(group, scene) for group in self.groups]
+            return self._decode(self.groups[-1], inputs)
+        outputs = [self._decode(group, inputs) for group in self.groups]
         logits, first = [], 1
         for index, (group, output) in enumerate(zip(self.groups, outputs, strict=True)):
             own = slice(first, first := first + len(group.class_head[-1].get_parameter("bias")))
@@ -62,14 +62,14 @@ class PromptedDecoder(Decoder):
         positions = base.position_embedding.mean(dim=0).repeat(len(self.layers), size, 1)
         self.groups.append(Group(queries, positions, class_head, copy.deepcopy(base.mask_head)))
 
-    def _decode(self, group: Group, scene: Scene) -> QueryOutput:
-        queries = start = group.query_embedding.expand(len(scene.mask_features), -1, -1)
+    def _decode(self, group: Group, inputs: DecoderInputs) -> QueryOutput:
+        queries = start = group.query_embedding.expand(len(inputs.mask_features), -1, -1)
         normed = [self.norm(start)]
         embeddings = [group.mask_head(normed[0])]
         for index, positions in enumerate(
             group.position_embedding.expand(len(self.layers), -1, -1)
         ):
-            queries = self.run_layer(index, queries, positions, embeddings[-1], scene)
+            queries = self.run_layer(index, queries, positions, embeddings[-1], inputs)
             normed.append(self.norm(queries))
             embeddings.append(group.mask_head(normed[-1]))
         # Later groups are supervised before the first layer and after the last.
@@ -78,7 +78,7 @@ class PromptedDecoder(Decoder):
         heads = (self.no_object, *(one.class_head for one in self.groups))
         logits = torch.cat([head(states) for head in heads], dim=-1).float()
         return QueryOutput(
-            logits, torch.stack(embeddings[kept]), None, start, None, scene, "prompted"
+            logits, torch.stack(embeddings[kept]), None, start, None, inputs, "prompted"
         )
 
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from segrow.models.network import NetworkSettings
-from segrow.settings import Tree
+from segrow.utils.settings import Tree
 
 NORM_GROUPS = 32
 Form = Literal["selected", "learned", "exclusive", "prompted"]

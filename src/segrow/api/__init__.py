@@ -1,0 +1,1 @@
+"""The Python API, of which the command line is a thin layer."""

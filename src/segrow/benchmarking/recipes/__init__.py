@@ -1,0 +1,134 @@
+"""Recipes: a protocol, a class order and the settings to run them with."""
+
+from collections.abc import Mapping, Sequence, Set
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from segrow.benchmarking.scenario import (
+    PlannedStep,
+    Protocol,
+    group_classes,
+    limit_shots,
+    plan_steps,
+)
+from segrow.data.dataset import Dataset
+from segrow.data.names import find_classes
+from segrow.data.sample import Task
+from segrow.models import default_architecture
+from segrow.utils.errors import SegrowError, unknown
+from segrow.utils.files import PathLike, existing
+from segrow.utils.settings import Names, Settings, Tree, merge, validate
+from segrow.utils.yaml_text import read_yaml
+
+FOLDER = Path(__file__).parent
+
+
+class Scenario(Settings):
+    protocol: Protocol
+    classes: Names = ()
+    """In the order of learning. By default, the data set's own."""
+    steps: tuple[PositiveInt, ...] = Field(min_length=1)
+    """How many classes each step adds."""
+    order: str | None = None
+    """One of `orders`, to rearrange the classes by."""
+    orders: dict[str, tuple[int, ...]] = Field(default_factory=dict, exclude=True)
+    """Named lists of positions in `classes`, from 0."""
+    shuffle_from: int | None = Field(None, ge=0)
+    """The seed shuffles the classes from this position on. 0 gives a wholly random order."""
+    order_seed: int | None = Field(None, ge=0)
+    """For that shuffle, instead of the run's seed."""
+    exclusive: Names = ()
+    """For the saf protocol: classes of step 1 that no later image shows."""
+    shots: PositiveInt | None = Field(None, exclude_if=lambda shots: shots is None)
+    """Each later step gets at most this many images of each of its classes, drawn by the seed."""
+
+    def plan(self, shown: Sequence[Set[str]], data: Dataset, seed: int) -> list[PlannedStep]:
+        """Each step's classes and images. `shown` holds the classes that each image shows."""
+        classes = self.ordered_classes(data.classes, data.name)
+        order_seed = seed if self.order_seed is None else self.order_seed
+        groups = group_classes(classes, self.steps, self.shuffle_from, order_seed)
+        exclusive = find_classes(self.exclusive, classes, "the recipe")
+        plan = plan_steps(shown, groups, self.protocol, seed, exclusive)
+        return limit_shots(plan, shown, self.shots, seed) if self.shots else plan
+
+    def in_order(self, number: int) -> "Scenario":
+        """Its named order of that `number`, from 0, or if it has none a random one."""
+        if self.orders:
+            if number >= len(self.orders):
+                raise SegrowError(f"The recipe has only {len(self.orders)} orders.")
+            return self.model_copy(update={"order": list(self.orders)[number]})
+        pinned = [i + 1 for i, name in enumerate(self.classes) if name in self.exclusive]
+        start = max(pinned, default=0) if self.shuffle_from is None else self.shuffle_from
+        return self.model_copy(update={"shuffle_from": start, "order_seed": number})
+
+    def ordered_classes(self, known: Sequence[str], where: str) -> list[str]:
+        """The classes, as the data spells them, before any shuffle."""
+        classes = find_classes(self.classes or known, known, where)
+        if sum(self.steps) != len(classes):
+            raise SegrowError(
+                f"The steps add {sum(self.steps)} classes, but there are {len(classes)}."
+            )
+        if self.order is not None:
+            if self.order not in self.orders:
+                raise unknown("order", self.order, self.orders)
+            if sorted(self.orders[self.order]) != list(range(len(classes))):
+                raise SegrowError(f"The order {self.order} must hold each class's position once.")
+            classes = [classes[position] for position in self.orders[self.order]]
+        fixed = classes[: self.steps[0]][: self.shuffle_from]
+        if self.protocol == "saf" and set(find_classes(self.exclusive, known, where)) - set(fixed):
+            raise SegrowError("Exclusive classes must be in step 1, and not be shuffled.")
+        return classes
+
+
+class Recipe(Settings):
+    name: str
+    scenario: dict[str, Any]
+    task: Task = "semantic"
+    model: str | dict[Task, str] | None = None
+    settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By a pattern for "model" or "model/task". In each, `first` and `later` hold the settings
+    of those steps."""
+
+    def model_for(self, task: Task) -> str:
+        named = self.model.get(task) if isinstance(self.model, dict) else self.model
+        return named or default_architecture(task)
+
+    def scenario_with(self, changes: object) -> Scenario:
+        if not isinstance(changes, Mapping):
+            raise SegrowError("'scenario' is a section. Write scenario.protocol=disjoint, for one.")
+        return validate(Scenario, merge(self.scenario, changes))
+
+    def settings_for(self, model: str, task: Task) -> Tree:
+        return merge(
+            *(
+                tree
+                for pattern, tree in self.settings.items()
+                if fnmatchcase(f"{model}/{task}" if "/" in pattern else model, pattern)
+            )
+        )
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+
+def find_recipe(name: PathLike) -> Recipe:
+    """A recipe by name, or from a YAML file."""
+    return validate(Recipe, _read(name))
+
+
+def _read(name: PathLike) -> Mapping[str, Any]:
+    if Path(name).suffix in (".yaml", ".yml"):
+        path = existing(name)
+    elif name in recipe_names():
+        path = FOLDER / f"{name}.yaml"
+    else:
+        raise unknown("recipe", str(name), recipe_names())
+    tree = read_yaml(path)
+    parent = tree.pop("extends", None)
+    if parent is not None and parent not in recipe_names():
+        raise unknown("recipe", str(parent), recipe_names(), str(path))
+    return merge(_read(parent) if parent else {}, tree, {"name": path.stem})

@@ -1,0 +1,40 @@
+"""Holding back the old classes' rows of a classifier that learns fast."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field
+
+from segrow.methods.base import PER_PIXEL, QUERIES, Batch, Component, Forward, Step
+from segrow.utils.settings import Settings
+
+
+class OldRowSettings(Settings):
+    rate: float = Field(1, ge=0, le=1)
+    """The share of each update that they keep."""
+
+
+class OldRows(Component):
+    """A short step needs a high rate for new rows. At that rate Adam would also follow the faint,
+    steady push that absent classes get as negatives, until their scores vanish.
+    """
+
+    name = "old_rows"
+    families = (PER_PIXEL, *QUERIES)
+    settings_type = OldRowSettings
+    settings: OldRowSettings
+
+    def begin_step(self, step: Step) -> None:
+        self._parameters = step.student.network.class_parameters()
+        self.load_state({})
+        rates = [1 if name in step.classes else self.settings.rate for name in step.student.rows]
+        self._rates = torch.tensor(rates, dtype=torch.float32, device=step.student.device)
+
+    def load_state(self, state: Mapping[str, torch.Tensor]) -> None:
+        self._before = [parameter.detach().clone() for parameter in self._parameters]
+
+    @torch.no_grad()
+    def after_update(self, batch: Batch, forward: Forward) -> None:
+        for parameter, before in zip(self._parameters, self._before, strict=True):
+            rates = self._rates.view(-1, *[1] * (parameter.dim() - 1))
+            parameter.copy_(before.lerp_(parameter, rates))

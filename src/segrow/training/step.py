@@ -1,0 +1,148 @@
+"""One step: take the teacher, grow the head, begin, train, end."""
+
+import copy
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from segrow.data.dataset import Dataset
+from segrow.data.photo_sets import measured, rendered
+from segrow.data.sample import LazySamples, Sample
+from segrow.data.transforms import resize_sample
+from segrow.methods.base import PATCH, Component, Step
+from segrow.models.backbones import used_revision
+from segrow.models.devices import find_device
+from segrow.models.feature_cache import cached_features
+from segrow.models.folder import ModelState, StepRecord
+from segrow.models.network import Network, seeded
+from segrow.models.segmenter import Segmenter
+from segrow.training.allocator import keeping_freed_memory
+from segrow.training.batches import Batches
+from segrow.training.checkpoint import Checkpoint
+from segrow.training.config import StepConfig
+from segrow.training.loop import fit
+from segrow.training.patch_batches import PatchBatches
+from segrow.utils.progress import log
+
+SAMPLE_CACHE_BYTES = 2**30
+
+
+@keeping_freed_memory()
+@cached_features()
+def run_step(
+    previous: ModelState | None,
+    data: Dataset,
+    classes: Sequence[str],
+    config: StepConfig,
+    trained: Segmenter | None = None,
+    *,
+    remember: bool = True,
+    checkpoint: Checkpoint | None = None,
+    components: Sequence[Component] | None = None,
+) -> ModelState:
+    """Learn `classes` from `data`, whose other labels are never read. `previous` is not changed.
+
+    `trained` is the result of the same first step under another method. With it, only this
+    method's memory is left to fill. Without `remember`, the memory is not updated. A caller that
+    has more to ask of the method's `components` afterwards passes its own.
+    """
+    started = time.perf_counter()
+    settings, history = config.training, previous.steps if previous else ()
+    things = data.thing_classes if settings.task == "panoptic" else frozenset()
+    teacher = _teacher(previous.segmenter, config) if previous else None
+    components = components or config.components()
+    solver = next((one for one in components if one.solves and teacher), None)
+    student = (
+        teacher.grown(classes, things, settings.seed + len(history), with_rows=not solver)
+        if teacher
+        else trained or _untrained(data, classes, things, config)
+    )
+    network = student.network
+    photos = measured(network.settings.photos, data)
+    revision = network.settings.revision if teacher else used_revision(network.settings)
+    network.settings = network.settings.model_copy(update={"photos": photos, "revision": revision})
+    own = _working_samples(rendered(data.only(classes), photos), network)
+    step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
+    source = PatchBatches if config.network.family == PATCH else Batches
+    batches = source(step, own, (), settings)
+    step = replace(step, epoch=batches.epoch, components=components)
+
+    # The memory of a method that is not in use now is carried along for later.
+    memory = dict(previous.memory if previous else {})
+    for component in components:
+        if component.name in memory:
+            component.remember(memory[component.name])
+        elif teacher and component.keeps_memory:
+            log.warning("The model has no %s memory, so nothing is replayed.", component.name)
+
+    samples, active = own, components if teacher else []
+    for component in active:
+        component.begin_step(step)
+        samples = component.choose_data(step, samples)
+    if samples is not own or any(component.companion_weight() for component in active):
+        batches = source(step, samples, active, settings)
+    if solver:
+        assert settings.iterations
+        network.load_state_dict(solver.solve(settings.iterations).network.state_dict())
+    elif not trained:
+        with ExitStack() as hooks:
+            for component in active:
+                hooks.enter_context(component.training(step))
+            fit(step, batches, active, config, checkpoint)
+    for component in components if remember else ():
+        component.end_step(step, samples)
+        if kept := component.memory():
+            memory[component.name] = kept
+
+    record = StepRecord(
+        method=config.method_name,
+        classes=step.classes,
+        images=len(own),
+        settings=config.as_json(),
+        seconds=time.perf_counter() - started,
+        memory_bytes=sum(tensor.nbytes for part in memory.values() for tensor in part.values()),
+    )
+    return ModelState(config.model, replace(student, precision="auto"), (*history, record), memory)
+
+
+def _untrained(
+    data: Dataset, classes: Sequence[str], things: frozenset[str], config: StepConfig
+) -> Segmenter:
+    settings, device = config.network, find_device(config.training.device)
+    with seeded(config.training.seed):
+        network = config.architecture.build(settings, len(classes), pretrained=settings.pretrained)
+    return Segmenter(
+        network.to(device),
+        tuple(classes),
+        data.has_background,
+        config.training.task,
+        things.intersection(classes),
+        config.training.precision,
+    )
+
+
+def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
+    network, device = segmenter.network, find_device(config.training.device)
+    if segmenter.device != device:
+        network = copy.deepcopy(network).to(device)
+    return replace(segmenter, network=network.eval(), precision=config.training.precision)
+
+
+def _working_samples(data: Dataset, network: Network) -> Sequence[Sample]:
+    """The samples at the network's working size. For crops, a gibibyte stays decoded."""
+    cache: dict[int, Sample] = {}
+    room = 0 if network.settings.family == PATCH else SAMPLE_CACHE_BYTES
+
+    def make(index: int) -> Sample:
+        nonlocal room
+        if index in cache:
+            return cache[index]
+        sample = data[index]
+        sample = resize_sample(sample, network.working_size(sample.image))
+        room -= sample.image.nbytes + sample.labels.ids.nbytes
+        if room > 0:
+            cache[index] = sample
+        return sample
+
+    return LazySamples(len(data), make)

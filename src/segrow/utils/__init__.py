@@ -1,0 +1,1 @@
+"""Files, locks, progress, settings and errors: what knows nothing of segmentation."""
