@@ -14,7 +14,7 @@ import cv2
 
 import segrow
 from segrow.data.images import find_images, read_image
-from segrow.models.host import open_session
+from segrow.inference.host import open_session
 from segrow.models.onnx.export import agreement
 
 photos = [read_image(path) for path in islice(find_images(Path(sys.argv[1])), 0, 30, 10)]

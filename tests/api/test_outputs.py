@@ -39,7 +39,9 @@ def no_work(monkeypatch):
 
     def forbid():
         monkeypatch.setattr(step, "fit", lambda *_: pytest.fail("trained"))
-        monkeypatch.setattr(segrow.Prediction, "of", lambda *_: pytest.fail("predicted"))
+        monkeypatch.setattr(
+            "segrow.inference.pipeline.Pipeline.predict", lambda *_: pytest.fail("predicted")
+        )
 
     return forbid
 

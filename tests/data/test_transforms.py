@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import as_text, drawn, photo
+from helpers import as_text, drawn
 
 from segrow import Sample
-from segrow.data.transforms import Augmentation, working_size
+from segrow.data.transforms import Augmentation
 
 PLAIN = Augmentation(crop=3, scale=1, place=(0, 0), flip=False, gain=0, offset=0)
 
@@ -26,17 +26,3 @@ def test_image_and_labels_stay_aligned(seed):
     inside = crop.labels.ids >= 0
     agree = (crop.image[..., 0] > 127) == crop.labels.mask_of(["light"])
     assert agree[inside].mean() > 0.98
-
-
-@pytest.mark.parametrize(
-    ("size", "short_side", "enlarge", "expected"),
-    [
-        ((100, 150), 40, False, (40, 60)),
-        ((100, 150), 400, False, (100, 150)),
-        ((100, 150), None, True, (100, 150)),
-        ((100, 150), 400, True, (400, 600)),
-        ((10, 80), 40, True, (20, 160)),
-    ],
-)
-def test_the_working_size_keeps_proportions(size, short_side, enlarge, expected):
-    assert working_size(photo(*size), short_side, enlarge) == expected

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import segrow
 from segrow.data.sample import LazySamples
-from segrow.inference import tiles
+from segrow.inference import sizing
 from segrow.methods import PER_PIXEL_METHODS
 from segrow.methods.base import Step
 from segrow.models.network import seeded
@@ -109,20 +109,10 @@ def test_training_sees_the_logits_and_labels_that_prediction_does():
     )
 
 
-@pytest.mark.parametrize("grid", [(1, 1), (40, 60), (49, 49), (55, 1170), (1, 2500)])
-def test_tiles_are_small_and_their_cores_cover_the_grid_once(grid):
-    covered = np.zeros(grid, int)
-    for down, across in tiles.tiles(*grid):
-        seen = covered[down.seen(1), across.seen(1)]
-        assert seen.size <= tiles.MOST_PATCHES_WHOLE
-        seen[down.core_of_seen(), across.core_of_seen()] += 1
-    assert (covered == 1).all()
-
-
 def test_a_tiled_image_is_learned_and_labelled_in_place(monkeypatch):
-    monkeypatch.setattr(tiles, "MOST_PATCHES_WHOLE", 30)
-    monkeypatch.setattr(tiles, "LONGEST_CORE", 4)
-    monkeypatch.setattr(tiles, "MARGIN", 1)
+    monkeypatch.setattr(sizing, "MOST_PATCHES_WHOLE", 30)
+    monkeypatch.setattr(sizing, "LONGEST_CORE", 4)
+    monkeypatch.setattr(sizing, "MARGIN", 1)
 
     def stripes(seed):
         """Far narrower than a patch, so that only the full-resolution path can find them."""

@@ -1,22 +1,16 @@
 """Each fast path against the plain one, in values and in gradients."""
 
-import io
 import os
-import struct
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import photo, save
-from PIL import Image
+from helpers import photo
 from torch.nn import functional
 
-from segrow import SegrowError
-from segrow.data import id_png
 from segrow.data.runs import look_up, runs_of
 from segrow.models.attend import attend
 from segrow.models.frozen import FrozenBackbone
@@ -109,44 +103,3 @@ def test_runs_hold_all_of_their_maps(shape):
     lengths, *values = runs_of(*maps)
     assert np.array_equal(np.repeat(values, lengths, axis=1), maps.reshape(2, -1))
     assert np.array_equal(look_up(np.array([4, 7]), maps[0]), np.array([4, 7])[maps[0]])
-
-
-def painted(runs):
-    return runs.ids.repeat(runs.lengths).reshape(runs.shape)
-
-
-def png_of(lines, width):
-    def chunk(name, body):
-        return (
-            struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
-        )
-
-    header, packed = struct.pack(">II5B", width, len(lines), 8, 2, 0, 0, 0), zlib.compress(lines)
-    parts = [(b"IHDR", header), (b"IDAT", packed[:9]), (b"IDAT", packed[9:]), (b"IEND", b"")]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts)
-
-
-@pytest.mark.parametrize("density", [0.02, 0.3, 1])
-def test_id_pngs_of_every_filter_decode_as_in_pillow(density, tmp_path):
-    rng = np.random.default_rng(0)
-    lines = (rng.integers(256, size=(200, 94)) * (rng.random((200, 94)) < density)).astype(np.uint8)
-    lines[:, 0] = rng.integers(5, size=200)
-    (tmp_path / "a.png").write_bytes(data := png_of(lines, 31))
-    expected = np.asarray(Image.open(io.BytesIO(data))) @ id_png.ID_WEIGHTS
-    assert np.array_equal(painted(id_png._read_plain_rgb(tmp_path / "a.png")), expected)
-
-
-def test_other_and_damaged_id_pngs_give_their_ids_or_an_error(tmp_path):
-    rng, path, pixels = np.random.default_rng(0), tmp_path / "a.png", photo(6, 5)
-    save(path, Image.fromarray(pixels).convert("RGBA"))
-    assert np.array_equal(painted(id_png.read_ids(path)), pixels @ id_png.ID_WEIGHTS)
-    save(path, pixels)
-    whole, refused = path.read_bytes(), 0
-    for at in range(len(whole)):
-        for data in (whole[:at], whole[:at] + bytes([rng.integers(256)]) + whole[at + 1 :]):
-            path.write_bytes(data)
-            try:
-                assert np.array_equal(painted(id_png.read_ids(path)), pixels @ id_png.ID_WEIGHTS)
-            except SegrowError:
-                refused += 1
-    assert refused > len(whole)

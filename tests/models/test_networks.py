@@ -2,10 +2,11 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import QUICK, TINY_NETWORK, same_weights
+from helpers import QUICK, TINY_NETWORK, photo, same_weights
 
 import segrow
-from segrow.models import ARCHITECTURES, pixel_head
+from segrow.models import ARCHITECTURES
+from segrow.models.segmenter import Segmenter
 from segrow.training.config import StepConfig
 
 
@@ -18,14 +19,8 @@ def test_every_deeplab_grows_and_labels_any_size(name, decoder, stride):
     network.grow(2)
     images = torch.randint(0, 256, (2, 3, 64, 96), dtype=torch.uint8)
     assert network(images).logits.shape == (2, 6, 64 // stride, 96 // stride)
-    assert network.label(images[0, :, :37, :5], (111, 15), [1, 4]).shape == (111, 15)
-
-
-def test_labelling_a_few_rows_at_a_time_gives_the_same_map(monkeypatch):
-    logits = torch.randn(7, 5, 6, generator=torch.Generator().manual_seed(0))
-    expected = pixel_head.resize(logits[None], (20, 24))[0].argmax(dim=0)
-    monkeypatch.setattr(pixel_head, "MOST_UPSAMPLED_LOGITS", 2 * 20 * 24)
-    assert torch.equal(pixel_head.best_of(logits.split(5), (20, 24)), expected)
+    segmenter = Segmenter(network, tuple("abcde"), has_background=True)
+    assert segmenter.segment(photo(37, 5), ["a", "d"]).shape == (37, 5)
 
 
 def test_backbone_weights_come_from_a_local_file(streets, tmp_path):

@@ -16,8 +16,9 @@ import segrow
 from segrow import SegrowError
 from segrow.data.streets import OBJECTS, street_scene
 from segrow.data.transforms import resize_image
-from segrow.models.onnx import graphs
+from segrow.models.onnx import resizing
 from segrow.models.onnx.export import agreement
+from segrow.models.onnx.symbolic import Graph
 
 SMALL = {"network": TINY_DINO, "iterations": 60}
 PLAIN = {"mean": (0, 0, 0), "deviation": (1, 1, 1)}
@@ -280,14 +281,9 @@ def assert_exports(model, tmp_path):
 
 @pytest.mark.parametrize("size", [(420, 560), (37, 300), (50, 41), (1, 99)])
 def test_an_exported_model_resizes_as_segrow_does(size):
-    text = (
-        '{% import "steps.onnxtxt" as steps %} <ir_version: 10, opset_import: ["": 18]>'
-        "resize (uint8[i, j, 3] image, double[2] working) => (uint8[3, y, x] photo)"
-        "{ {{ steps.opening() }} {{ steps.resize_image() }} }"
-    )
-    graph = onnx.parser.parse_model(graphs.TEMPLATES.from_string(text).render())
-    session, image = onnxruntime.InferenceSession(graph.SerializeToString()), photo(67, 53)
-    (resized,) = session.run(None, {"image": image, "working": np.array(size, float)})
+    graph, image = Graph(), photo(67, 53)
+    model = graph.model(photo=(resizing.resize_image(graph.image, size), None))
+    (resized,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image})
     assert np.mean(resized.transpose(1, 2, 0) == resize_image(image, size)) > 0.999
 
 

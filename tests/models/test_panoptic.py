@@ -136,24 +136,20 @@ def test_a_panoptic_model_tells_objects_apart(trained):
     ]
 
 
-def test_the_manuals_post_processing_gives_the_models_segments(trained, tmp_path, monkeypatch):
+@pytest.mark.parametrize("overlaps", ["order", "score"])
+def test_an_exported_file_gives_the_models_segments(trained, overlaps, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    network = trained._state.segmenter.network
+    settings = network.settings.model_copy(update={"overlaps": overlaps})
+    monkeypatch.setattr(network, "settings", settings)
     assert min(trained.export("model.onnx").values()) >= 99.9
     image, names = squares(1, seed=1)[0].image, {}
     Image.fromarray(image).save("frame.jpg", "PNG")
     opening, _, panoptic = snippets("docs/onnx.md", "python")[-3:]
-    exec(opening, names)
-    network = trained._state.segmenter.network
-    assert names["notes"]["overlaps"] == "order"
-    for ours, noted in (("order", "order"), ("score", "vote")):
-        monkeypatch.setattr(
-            network, "settings", network.settings.model_copy(update={"overlaps": ours})
-        )
-        names["notes"]["overlaps"] = noted
-        exec(panoptic, names)
-        found = np.append(names["classes"], 0)[names["ids"]]
-        assert len(np.unique(names["ids"])) == len(trained.predict(image).panoptic.segments) + 1 > 1
-        assert np.mean(found == trained.predict(image).mask) > 0.99
+    exec(opening + panoptic, names)
+    assert len(names["found"]) == len(trained.predict(image).panoptic.segments) > 0
+    mask = sum(own * trained.classes.index(name) for name, _, own in names["found"])
+    assert np.mean(mask == trained.predict(image).mask) > 0.99
 
 
 def test_written_predictions_have_scores_and_are_a_data_set(trained, tmp_path):

@@ -11,10 +11,10 @@ from segrow.api.model import Classes, Model, teach
 from segrow.data.images import Source, read_image
 from segrow.data.loading import Data, Renames, open_data
 from segrow.data.readers.places import TRAINING_SPLITS
+from segrow.inference.host import Host
 from segrow.inference.prediction import Prediction
 from segrow.methods.base import PATCH
 from segrow.models.folder import HOST, is_model
-from segrow.models.host import Host
 from segrow.report.contact_sheet import prediction_sheet
 from segrow.training.config import StepConfig
 from segrow.utils.errors import SegrowError, listed

@@ -26,6 +26,7 @@ from segrow.data.name_lists import split_classes
 from segrow.data.readers.places import TRAINING_SPLITS
 from segrow.data.sample import Task
 from segrow.inference.frames import Frames, is_one_image
+from segrow.inference.host import Host
 from segrow.inference.inputs import Paths, name_files
 from segrow.inference.prediction import Prediction
 from segrow.inference.writing import write_predictions
@@ -41,7 +42,6 @@ from segrow.models.folder import (
     load_state,
     save_state,
 )
-from segrow.models.host import Host
 from segrow.models.segmenter import Predictor
 from segrow.report.review import review_table
 from segrow.report.subjects import Subject
@@ -142,13 +142,14 @@ class Model:
         """
         frames = Frames(name_files(paths), self._state.segmenter.network.settings.photos)
         for frame in frames:
-            yield frame.name, Prediction.of(self._state.segmenter, frame.image)
+            yield frame.name, self._state.pipeline().predict(frame.image)
         frames.raise_losses()
 
     def predict_files(self, paths: Paths, out: PathLike, *, overwrite: bool = False) -> int:
         """Write masks and overlays for images, videos, folders and globs. Returns how many."""
+        model = self._state.pipeline(), self._state.prediction_digest()
         folder = Path(out).expanduser()
-        return write_predictions(self._state, name_files(paths), folder, overwrite=overwrite)
+        return write_predictions(*model, name_files(paths), folder, overwrite=overwrite)
 
     def evaluate(
         self, data: Data, *, map: Renames = None, split: str | None = None, task: str | None = None
@@ -207,8 +208,8 @@ class Model:
         return f"<p>{html.escape(repr(self))}</p>{''.join(map(as_html, tables))}"
 
     def _predict_one(self, source: Source) -> Prediction:
-        segmenter = self._state.segmenter
-        return Prediction.of(segmenter, read_image(source, segmenter.network.settings.photos))
+        pipeline = self._state.pipeline()
+        return pipeline.predict(read_image(source, pipeline.card.photos))
 
 
 def train(

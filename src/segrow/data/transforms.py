@@ -11,24 +11,8 @@ from segrow.data.images import Pixels
 from segrow.data.sample import IGNORE, Sample
 
 PADDING_COLOUR = (124, 116, 104)
-LONGEST_ENLARGED = 4
-"""In short sides."""
 HUE_RANGE = 36
 """At a colour jitter of 1, of OpenCV's 180 steps."""
-
-
-def working_size(image: Pixels, short_side: int | None, enlarge: bool = False) -> tuple[int, int]:
-    """The (height, width) with that short side. Only with `enlarge` is it more than the image's."""
-    height, width = image.shape[:2]
-    factor = short_side / min(height, width) if short_side else 1
-    if factor > 1:
-        assert short_side
-        factor = (
-            max(1, min(factor, LONGEST_ENLARGED * short_side / max(height, width)))
-            if enlarge
-            else 1
-        )
-    return round(height * factor), round(width * factor)
 
 
 def resize_sample(sample: Sample, size: tuple[int, int]) -> Sample:

@@ -1,1 +1,1 @@
-"""Predictions, and the folder form in which they are written and read back."""
+"""From a photo to its prediction and to files, for PyTorch and ONNX models. It imports no torch."""

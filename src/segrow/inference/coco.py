@@ -32,7 +32,7 @@ class PanopticDocument:
                 self._annotations.append(annotation)
 
     def add(self, name: str, photo: str, labels: Labels) -> Image.Image:
-        """Returns the image's PNG. `photo` is its own file's name."""
+        """Note an image whose file is named `photo`, and return its PNG of segment ids."""
         png, annotation = encode(name, labels, self._classes, self._own_ids)
         size = {"height": png.height, "width": png.width}
         self._images.append({"id": annotation["image_id"], "file_name": photo, **size})

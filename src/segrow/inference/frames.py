@@ -16,7 +16,7 @@ from segrow.utils.progress import read_ahead
 
 class Frame(NamedTuple):
     name: str
-    """For a page, or a frame of a video, `video/000123`."""
+    """The name of its outputs, such as `video/000123` for a page or a frame of a video."""
     source: str
     """The name of the file that it comes from."""
     image: Pixels
@@ -42,7 +42,7 @@ class Frames:
 
     @cached_property
     def page_counts(self) -> dict[str, int]:
-        """Of each file that is no video."""
+        """The number of pages in each file that is no video."""
         return {name: count_pages(file) for name, file in self.files.items() if not is_video(file)}
 
     def stated_count(self) -> int:

@@ -76,7 +76,7 @@ def small_overlay(
 
 
 def legend(classes: Sequence[str], shown: Sequence[int] | None = None) -> Image.Image:
-    """`shown` picks among the classes by position."""
+    """A key to the colours of all classes, or of those whose positions are `shown`."""
     shown, colours = shown or range(len(classes)), class_colours(classes)
     font = ImageFont.load_default(15)
     names = [f"{index}  {classes[index][:80]}" for index in shown]

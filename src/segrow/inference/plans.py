@@ -100,6 +100,6 @@ def _expected_masks(name: str, pages: int | None, out: Path) -> list[str]:
 
 
 def _path_from(out: Path, file: Path) -> str:
-    """Relative where it can be, so that both can be moved together."""
+    """The path of `file`, relative to `out` if it can be, so that both can move together."""
     start, end = out.resolve(), file.resolve()
     return Path(os.path.relpath(end, start) if start.anchor == end.anchor else end).as_posix()

@@ -10,7 +10,6 @@ from PIL import Image
 from segrow.data.images import Pixels
 from segrow.data.sample import Labels, ignore_value, values_in
 from segrow.inference.pictures import as_jpeg, legend, overlay, side_by_side
-from segrow.models.segmenter import Segmenter
 from segrow.utils.errors import listed
 
 UNASSIGNED = -1
@@ -18,21 +17,14 @@ UNASSIGNED = -1
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """What a model found in one image."""
+
     image: Pixels
     mask: NDArray[np.int16]
     """(H, W): each pixel's position in `classes`. A panoptic model may leave some at -1."""
     classes: Sequence[str]
     panoptic: Labels | None = None
     """From a panoptic model: `segments`, and `ids` with each pixel's position in them or -1."""
-
-    @classmethod
-    def of(cls, segmenter: Segmenter, image: Pixels) -> "Prediction":
-        classes = list(segmenter.predicted_classes)
-        if segmenter.task == "semantic":
-            return cls(image, segmenter.segment(image), classes)
-        found, rest = segmenter.find_segments(image), 0 if segmenter.has_background else UNASSIGNED
-        values = [classes.index(segment.name) for segment in found.segments]
-        return cls(image, found.paint(values, unlabelled=rest, ignore=rest), classes, found)
 
     def overlay(self) -> Image.Image:
         """The photo, tinted by class, with an outline around each panoptic segment."""

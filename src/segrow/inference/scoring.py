@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def score_folder(folder: Path, data: Dataset, task: Task | None) -> Scores:
-    """By default as panoptic if the folder has panoptic.json."""
+    """Score a folder of predictions at `task`, by default panoptic if it has panoptic.json."""
     check_whole(folder)
     if not ((folder / "masks").is_dir() or (folder / PANOPTIC).exists()):
         raise SegrowError(

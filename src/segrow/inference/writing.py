@@ -12,11 +12,10 @@ from segrow.data.prediction_folders import CLASS_LIST, LEGEND, PANOPTIC
 from segrow.inference import coco
 from segrow.inference.frames import Frame, Frames
 from segrow.inference.pictures import legend
+from segrow.inference.pipeline import Pipeline
 from segrow.inference.plans import Plan
 from segrow.inference.prediction import Prediction
 from segrow.inference.videos import OverlayVideo
-from segrow.models.folder import ModelState
-from segrow.models.segmenter import Segmenter
 from segrow.utils.errors import SegrowError, counted
 from segrow.utils.files import read_json, write_json
 from segrow.utils.progress import track
@@ -25,26 +24,23 @@ from segrow.utils.workspace.folders import current
 
 
 def write_predictions(
-    state: ModelState, files: Mapping[str, Path], out: Path, *, overwrite: bool
+    pipeline: Pipeline, digest: str, files: Mapping[str, Path], out: Path, *, overwrite: bool
 ) -> int:
-    """Write all of the predictions or none. Earlier ones of the same model are added to."""
-    segmenter, classes = state.segmenter, list(state.segmenter.predicted_classes)
-    frames, is_panoptic = (
-        Frames(files, segmenter.network.settings.photos),
-        segmenter.task != "semantic",
-    )
-    plan = Plan.of(frames, out, state.prediction_digest(), is_panoptic=is_panoptic)
+    """Write all of the predictions or none. Those of a model with the same `digest` stay."""
+    card, classes = pipeline.card, list(pipeline.card.classes)
+    frames, is_panoptic = Frames(files, card.photos), card.task != "semantic"
+    plan = Plan.of(frames, out, digest, is_panoptic=is_panoptic)
     check, ours = partial(plan.check, overwrite=overwrite), bool(plan.folder.index())
     with claimed(out, overwrite=overwrite, ours=ours, check=check), plan.folder.staged() as stage:
         kept, sources, count = plan.kept(), {}, 0
-        document = coco.PanopticDocument(classes, segmenter.things, state.category_ids)
+        document = coco.PanopticDocument(classes, card.things, card.category_ids)
         if is_panoptic and kept and current(out / PANOPTIC).exists():
             names = {mask for source in kept.values() for mask in source.masks}
             document.keep(read_json(current(out / PANOPTIC)), names)
         tracked = track(frames, frames.stated_count(), "Predicting")
         for name, own in groupby(tracked, lambda frame: frame.source):
             masks = []
-            for frame, found in _write_pictures(segmenter, own, stage):
+            for frame, found in _write_pictures(pipeline, own, stage):
                 masks.append(frame.name)
                 if found.panoptic:
                     photo = frame.name + (files[name].suffix if frame.name == name else ".png")
@@ -57,9 +53,9 @@ def write_predictions(
         (stage / CLASS_LIST).write_text("\n".join([*classes, ""]), encoding="utf-8")
         legend(classes).save(stage / LEGEND)
         index = {
-            "task": segmenter.task,
+            "task": card.task,
             "classes": classes,
-            "base": sorted(state.base_classes),
+            "base": list(card.base),
             "model": plan.model,
             "sources": {name: source.model_dump() for name, source in (kept | sources).items()},
         }
@@ -69,12 +65,12 @@ def write_predictions(
 
 
 def _write_pictures(
-    segmenter: Segmenter, frames: Iterable[Frame], stage: Path
+    pipeline: Pipeline, frames: Iterable[Frame], stage: Path
 ) -> Iterator[tuple[Frame, Prediction]]:
     """Predict the frames of one file, and write their masks and overlays."""
     video = None
     for frame in frames:
-        prediction = Prediction.of(segmenter, frame.image)
+        prediction = pipeline.predict(frame.image)
         _save(prediction.mask_image(), stage / "masks" / f"{frame.name}.png")
         overlay, overlays = prediction.overlay(), stage / "overlays"
         if frame.rate:

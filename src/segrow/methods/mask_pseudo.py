@@ -9,7 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.methods.base import EXCLUSIVE, LEARNED, SELECTED, Batch, Component, Forward, Step
 from segrow.models.mask2former.decoder_base import QueryOutput
-from segrow.models.mask2former.inference import LEAST_SHARE_WON, Segments, find_segments
+from segrow.models.mask2former.inference import LEAST_SHARE_WON, find_segments
+from segrow.models.network import Segments
 from segrow.utils.settings import Settings
 
 DEFAULT_THRESHOLD = 0.35

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from segrow.models.backbones import Backbone
-from segrow.models.network import NetworkSettings, PixelOutput, WholeImageNetwork
+from segrow.models.network import Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import GrowingClassifier, join_channels, resize
 
 
@@ -90,7 +90,7 @@ class SeparateHeads(nn.ModuleList):
             )
 
 
-class DeepLabV3(WholeImageNetwork):
+class DeepLabV3(Network):
     classifier: GrowingClassifier | SeparateHeads
 
     def __init__(self, settings: DeepLabSettings, class_count: int, *, pretrained: bool) -> None:
@@ -132,6 +132,6 @@ class DeepLabV3(WholeImageNetwork):
     def grow(self, count: int) -> None:
         self.classifier.grow(count)
 
-    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
-        logits: Tensor = self(batch).logits[0, list(rows)]
+    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
+        logits: Tensor = self(image[None]).logits[0, list(rows)]
         return logits

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from segrow.data.names import MOST_CLASSES, name_key
 from segrow.data.sample import Task
+from segrow.inference.host import Host
+from segrow.inference.pipeline import Pipeline
 from segrow.models import find_architecture
 from segrow.models.backbone_search import with_backbone_found
 from segrow.models.devices import find_device
 from segrow.models.frozen import FrozenBackbone
-from segrow.models.host import Host
 from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.models.tensors import flatten, storable, tensor_digest, unflatten
@@ -139,6 +140,13 @@ class ModelState:
     @property
     def holds_pixels(self) -> bool:
         return any(PIXELS in part for part in self.memory.values())
+
+    def pipeline(self) -> Pipeline:
+        """What predicts with this model."""
+        plain, base = self.segmenter.pipeline(), tuple(sorted(self.base_classes))
+        return replace(
+            plain, card=replace(plain.card, base=base, category_ids={**self.category_ids})
+        )
 
     def digest(self) -> str:
         """Of its weights and memory."""

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from segrow.data.images import USUAL_RENDERING, Pixels
 from segrow.data.rendering import Rendering
-from segrow.data.transforms import working_size
-from segrow.models.pixel_head import best_of
+from segrow.inference.sizing import Sizing
 from segrow.utils.settings import Settings, Tree
 
 
@@ -59,6 +57,17 @@ class PixelOutput(NamedTuple):
     """(B, 1 + classes, H / stride, W / stride) in fp32. Row 0 is "unlabelled"."""
 
 
+class Segments(NamedTuple):
+    """The segments of one image, which do not overlap."""
+
+    ids: Tensor
+    """(H, W): each pixel's position in `rows`, or UNLABELLED."""
+    rows: Tensor
+    """Each segment's row in the classifier, or 0 for one that was dropped."""
+    scores: Tensor
+    """The probability of each segment's class."""
+
+
 class Network(nn.Module, ABC):
     """Maps uint8 RGB images (B, 3, H, W) to its family's output.
 
@@ -66,6 +75,8 @@ class Network(nn.Module, ABC):
     """
 
     backbone: nn.Module
+    stride: int
+    """To predict, an image is padded to a multiple of this, as training crops are."""
     input_side: int | None = None
     """If set, it takes whole images resized to a square of this side, and never crops."""
     target_side: int | None = None
@@ -77,9 +88,13 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.settings = settings
 
+    @property
+    def sizing(self) -> Sizing:
+        return Sizing(self.settings.short_side, self.settings.enlarge, self.input_side, self.stride)
+
     def working_size(self, image: Pixels) -> tuple[int, int]:
         """The (height, width) that `image` is resized to, for training and for prediction."""
-        return working_size(image, self.settings.short_side, self.settings.enlarge)
+        return self.sizing.working(image.shape[:2])
 
     def distilled_parts(self) -> list[nn.Module]:
         """Those whose maps feature distillation compares. Of a ReLU, that is its input."""
@@ -104,35 +119,15 @@ class Network(nn.Module, ABC):
             self.grow(count)
 
     @abstractmethod
-    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
-        """Give each pixel of one image (3, h, w) the best of `rows`, as a position in `rows`.
+    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
+        """The scores (rows, y, x) of an image (3, h, w) of whole cells, at any resolution.
 
-        The result has the (height, width) of `size`.
+        They cover the `core`'s rows and columns of cells, which are all unless `sizing` tiles.
         """
 
-
-class WholeImageNetwork(Network):
-    """It sees an image at once, padded to a multiple of its `stride`."""
-
-    stride: int
-
-    @abstractmethod
-    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
-        """(rows, h, w) for a batch of one image."""
-
-    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
-        batch, padded = pad_to_cells(image, size, self.stride)
-        return best_of([self.class_scores(batch, rows)], padded)[: size[0], : size[1]]
-
-
-def pad_to_cells(
-    image: Tensor, size: tuple[int, int], stride: int
-) -> tuple[Tensor, tuple[int, int]]:
-    """A batch of `image` padded to whole cells, as training crops are, and `size` padded alike."""
-    height, width = image.shape[-2:]
-    below, right = -height % stride, -width % stride
-    padded = (round(size[0] * (1 + below / height)), round(size[1] * (1 + right / width)))
-    return functional.pad(image[None], (0, right, 0, below), "replicate"), padded
+    def segments(self, image: Tensor, padding: Tensor) -> Segments:
+        """The segments of an image (3, h, w), at the size of a map that marks its `padding`."""
+        raise NotImplementedError
 
 
 @contextmanager

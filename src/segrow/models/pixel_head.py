@@ -1,13 +1,11 @@
-"""The classifier of per-pixel networks, and the way from its logits to a label map."""
+"""The classifier of per-pixel networks, and operations on their maps."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-MOST_UPSAMPLED_LOGITS = 2**26
 
 
 class GrowingClassifier(nn.Conv2d):
@@ -47,22 +45,3 @@ def join_channels(maps: Sequence[Tensor]) -> Tensor:
     if len(maps) == 1:
         return maps[0]
     return torch.cat([part.permute(0, 2, 3, 1) for part in maps], dim=-1).permute(0, 3, 1, 2)
-
-
-def best_of(parts: Iterable[Tensor], size: tuple[int, int]) -> Tensor:
-    """Resize logits to `size` and take the arg-max. The rows come in `parts` (K, h, w)."""
-    rows_at_once = max(1, MOST_UPSAMPLED_LOGITS // math.prod(size))
-    pieces = (piece for part in parts for piece in part.split(rows_at_once))
-    first = next(pieces)
-    (top, best), done = _top(first, size), len(first)
-    for piece in pieces:
-        value, row = _top(piece, size)
-        top, best = torch.maximum(top, value), torch.where(value > top, row + done, best)
-        done += len(piece)
-    return best
-
-
-def _top(logits: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    maps = logits.permute(1, 2, 0).contiguous()[None].permute(0, 3, 1, 2)
-    upsampled = maps if maps.shape[2:] == size else resize(maps, size)
-    return upsampled[0].permute(1, 2, 0).max(dim=-1)

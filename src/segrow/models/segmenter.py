@@ -1,8 +1,9 @@
 """A network together with the names of its classes."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,11 +13,10 @@ from torch import Tensor
 
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND
-from segrow.data.sample import Labels, Segment, Task
-from segrow.data.transforms import resize_ids, resize_image
+from segrow.data.sample import Labels, Task
+from segrow.inference.host import Host
+from segrow.inference.pipeline import Array, ModelCard, Pipeline
 from segrow.models.dino.network import Patches
-from segrow.models.host import Host
-from segrow.models.mask2former.network import Mask2Former
 from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
 
@@ -57,7 +57,7 @@ class Segmenter:
 
     @property
     def own_classes(self) -> tuple[str, ...]:
-        """Those that the network predicts."""
+        """The classes that the network predicts, without those of a host."""
         kept = (name for name in self.classes if name not in self.dropped)
         return (BACKGROUND, *kept) if self.has_background else tuple(kept)
 
@@ -92,34 +92,47 @@ class Segmenter:
 
     def segment(self, image: Pixels, among: Sequence[str] | None = None) -> NDArray[np.int16]:
         """Each pixel's best class, as a position in `among` or else in `predicted_classes`."""
-        if self.host and not among:
-            own, first = self.segment(image, self.own_classes), len(self.host.predicted_classes)
-            return np.where(own > 0, own + (first - 1), self.host.segment(image))
-        pixels, names = self._input(image), among or self.own_classes
-        allowed = self.competing_rows(names)
-        with torch.no_grad(), self.arithmetic():
-            best = self.network.label(pixels, (image.shape[0], image.shape[1]), allowed)
-        if len(allowed) > len(names):
-            best = best.masked_fill(best >= len(names), 0)
-        return best.to("cpu", torch.int16).numpy()
-
-    def competing_rows(self, names: Sequence[str]) -> list[int]:
-        """Those of `names`, then the dropped ones, whose pixels go to background."""
-        hidden, rows = self.dropped.difference(names) if names[0] == BACKGROUND else (), self.rows
-        return [rows[name] for name in (*names, *sorted(hidden))]
+        return self.pipeline(among).segment(image)
 
     def find_segments(self, image: Pixels) -> Labels:
-        """Panoptic segments: one for each object, and one for each class of stuff."""
-        assert isinstance(self.network, Mask2Former)
-        with torch.no_grad(), self.arithmetic():
-            found = self.network.segments(self._input(image), (image.shape[0], image.shape[1]))
-        ids = resize_ids(found.ids.to("cpu", torch.int16).numpy(), image.shape[:2])
-        names = list(self.rows)
-        pairs = zip(found.rows.tolist(), found.scores.tolist(), strict=True)
-        segments = tuple(Segment(names[row], score=score) for row, score in pairs)
-        labels = Labels(ids, segments, frozenset(self.classes))
-        return labels.relabel({name: name for name in self.predicted_classes}).joined(self.things)
+        return self.pipeline().find_segments(image)
 
-    def _input(self, image: Pixels) -> Tensor:
-        image = resize_image(image, self.network.working_size(image))
-        return torch.from_numpy(image).permute(2, 0, 1).to(self.device)
+    def pipeline(self, among: Sequence[str] | None = None) -> Pipeline:
+        """What predicts with this network: all of its classes and its host's, or only `among`."""
+        names, classes = among or self.own_classes, tuple(among or self.predicted_classes)
+        places = {name: position for position, name in enumerate(classes)}
+        card = ModelCard(
+            classes,
+            tuple(places.get(n, 0) if n in names else 0 for n in self._competing(names)),
+            self.network.sizing,
+            self.task,
+            tuple(sorted(self.things)),
+            self.network.settings.photos,
+        )
+        scores = partial(self._on_arrays, partial(self.class_scores, names=names))
+        host = None if among else self.host
+        return Pipeline(card, scores, partial(self._on_arrays, self.segments), host)
+
+    def class_scores(self, window: Tensor, *core: Tensor, names: Sequence[str]) -> Tensor:
+        """`Pipeline.class_scores` on tensors."""
+        rows = self.rows
+        competing = [rows[name] for name in self._competing(names)]
+        return self.network.class_scores(window.permute(2, 0, 1), core, competing)
+
+    def segments(self, window: Tensor, padding: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`Pipeline.segments` on tensors. A segment that was dropped has the position -1."""
+        ids, rows, scores = self.network.segments(window.permute(2, 0, 1), padding)
+        places = {name: position for position, name in enumerate(self.own_classes)}
+        positions = rows.new_tensor([-1, *(places.get(name, -1) for name in self.classes)])
+        return ids, positions[rows], scores
+
+    def _competing(self, names: Sequence[str]) -> list[str]:
+        """`names`, and then the dropped classes, whose pixels go to background."""
+        return [*names, *sorted(self.dropped.difference(names) if names[0] == BACKGROUND else ())]
+
+    def _on_arrays(self, function: Callable[..., Any], *arrays: Array) -> Any:
+        with torch.no_grad(), self.arithmetic():
+            result = function(*(torch.from_numpy(array).to(self.device) for array in arrays))
+        if isinstance(result, Tensor):
+            return result.cpu().numpy()
+        return [part.cpu().numpy() for part in result]

@@ -13,7 +13,6 @@ from segrow.data.runs import count_runs, look_up, runs_of
 from segrow.data.sample import UNLABELLED, Sample
 from segrow.data.transforms import resize_image
 from segrow.inference.pictures import fitted, small_overlay
-from segrow.inference.prediction import Prediction
 from segrow.models.segmenter import Predictor, Segmenter
 from segrow.report.page import PICTURE_SIDE, Changes, Confusion, View
 from segrow.utils.progress import read_ahead, track
@@ -67,7 +66,7 @@ def confusions(counts: NDArray[Any], classes: Sequence[str]) -> list[Confusion]:
 def _mask(model: Predictor, sample: Sample) -> NDArray[np.int16]:
     """What `predict` would write."""
     if isinstance(model, Segmenter):
-        return Prediction.of(model, sample.image).mask
+        return model.pipeline().predict(sample.image).mask
     return model.segment(sample.image)
 
 

@@ -22,7 +22,6 @@ from segrow.methods.saf.foreground_replay import Saf, centroid, mix
 from segrow.models.folder import ModelState
 from segrow.models.mask2former.inference import class_probabilities
 from segrow.models.mask2former.network import Mask2Former
-from segrow.models.network import pad_to_cells
 from segrow.models.segmenter import Segmenter
 from segrow.report.page import PICTURE_SIDE, Gallery
 
@@ -68,9 +67,9 @@ def _selection(segmenter: Segmenter, image: Pixels) -> Iterator[tuple[str, Image
     """SimCIS's Figures 2 and 3."""
     network = segmenter.network
     assert isinstance(network, Mask2Former)
-    working = torch.from_numpy(resize_image(image, network.working_size(image))).permute(2, 0, 1)
-    size = fitted(image, PICTURE_SIDE)
-    batch, padded = pad_to_cells(working.to(segmenter.device), size, network.stride)
+    (window, working), size = segmenter.pipeline().prepared(image), fitted(image, PICTURE_SIDE)
+    padded = tuple(round(size[axis] * window.shape[axis] / working[axis]) for axis in (0, 1))
+    batch = torch.from_numpy(window).permute(2, 0, 1)[None].to(segmenter.device)
     output, photo = segmenter.run(batch), resize_image(image, size)
     scores, rows = class_probabilities(output, 0).max(dim=1)
     names, classes = list(segmenter.rows), segmenter.predicted_classes

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from segrow.data.names import BACKGROUND, find_classes, name_key
+from segrow.inference.host import Host
 from segrow.methods import all_components
 from segrow.models.folder import ModelState, StepRecord
-from segrow.models.host import Host
 from segrow.utils.errors import SegrowError
 
 

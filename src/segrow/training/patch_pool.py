@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from segrow.data.sample import Sample
 from segrow.data.transforms import resize_sample
+from segrow.inference.sizing import SLACK
 from segrow.methods.base import IGNORED_ROW
-from segrow.models.dino.network import REACH, SLACK, Dino, DinoSettings
+from segrow.models.dino.network import REACH, Dino, DinoSettings
 from segrow.models.segmenter import Segmenter
 from segrow.utils.errors import SegrowError
 from segrow.utils.progress import read_ahead, track

@@ -8,10 +8,10 @@ from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND, find_classes
 from segrow.data.scan import scan_checked
 from segrow.data.summaries import ImageSummary
+from segrow.inference.host import Host
 from segrow.methods.base import Component
 from segrow.metrics.splits import check_shared_classes
 from segrow.models.folder import MOST_PHOTOS_RECORDED, PHOTO_DIGITS, ModelState
-from segrow.models.host import Host
 from segrow.models.segmenter import Predictor
 from segrow.training.checkpoint import Checkpoint
 from segrow.training.config import StepConfig

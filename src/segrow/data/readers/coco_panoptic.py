@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
+import cv2
 import numpy as np
 from pydantic import BaseModel
 
@@ -11,6 +12,7 @@ from segrow.data.dataset import Dataset, Record, read_filtered
 from segrow.data.images import read_image
 from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.data.readers.pairs import Opener, by_stem
+from segrow.data.runs import runs_of
 from segrow.data.sample import Labels, Segment
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import read_document
@@ -75,9 +77,10 @@ class PanopticFile:
                     f"{info.category_id}."
                 )
             segments[info.id] = Segment(self._names[info.category_id], info.iscrowd)
-        from segrow.data.id_png import read_ids  # Other formats need not wait for Numba.
-
-        shape, lengths, ids = read_ids(png)
+        pixels = read_image(png)
+        # Padded to four bytes, a pixel is its id.
+        lengths, ids = runs_of(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA).view("<u4"))
+        ids, shape = ids & 0xFFFFFF, pixels.shape[:2]
         if self._strict and {*np.unique(ids).tolist()} - {VOID} != segments.keys():
             raise SegrowError(
                 f"{self._path}: the segments of {annotation.stem} are not those in its PNG."

@@ -1,7 +1,7 @@
 """The whole network. The ViT says what a patch holds, and the photo says where in it."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,23 +10,19 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from segrow.data.images import Pixels
-from segrow.inference.tiles import Span, tiles
+from segrow.inference.sizing import Sizing, Span
 from segrow.models.dino.grafts import CELLS, PatchLogits
 from segrow.models.dino.head import HeadOutput, PatchHead
 from segrow.models.dino.painting import LANES, Canvas
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import Network, NetworkSettings, PixelOutput
-from segrow.models.pixel_head import best_of, resize
+from segrow.models.pixel_head import resize
 from segrow.models.transfer import send
 from segrow.utils.settings import Tree
 
 REACH = 3
 """A pixel's embedding depends on the pixels this near."""
 WINDOW = 2 * REACH + 1
-MOST_ENLARGEMENT = 3
-SLACK = 1.1
-"""It lets an image that already has its working size keep it."""
 
 
 class DinoSettings(NetworkSettings):
@@ -81,6 +77,7 @@ class Dino(Network):
         super().__init__(settings)
         self.backbone = FrozenBackbone(settings)
         self.patch, detail = self.backbone.patch, settings.detail
+        self.stride = self.patch
         (channels,) = self.backbone.channels
         self._last_block = channels // len(READ_DEPTHS)
         self.channels = channels + self._last_block
@@ -142,22 +139,17 @@ class Dino(Network):
         if {*self.head.trained_rows, *self.head.grafted_rows} != set(range(rows)):
             raise RuntimeError("The weights are for other rows.")
 
-    def working_size(self, image: Pixels) -> tuple[int, int]:
-        """In whole patches."""
-        rows, columns = (side / self.patch for side in super().working_size(image))
-        lack = self.settings.patches / (rows * columns)
-        scale = min(math.sqrt(lack), MOST_ENLARGEMENT) if lack > SLACK else 1
-        rows, columns = (max(1, round(side * scale)) for side in (rows, columns))
-        return rows * self.patch, columns * self.patch
+    @property
+    def sizing(self) -> Sizing:
+        return replace(super().sizing, patches=self.settings.patches)
 
     def tiles(self, image: Tensor) -> Iterator[Tile]:
         """The features of one image (3, H, W) of its working size."""
-        patch, padded = self.patch, functional.pad(image, (REACH,) * 4, "replicate")
-        for down, across in tiles(*(side // patch for side in image.shape[1:])):
-            features = self.features(image[:, down.seen(patch), across.seen(patch)])
-            features = features[down.core_of_seen(), across.core_of_seen()]
-            ys, xs = (slice(s.start * patch, s.stop * patch + 2 * REACH) for s in (down, across))
-            yield Tile((down, across), features, padded[:, ys, xs])
+        for down, across in self.sizing.grid((image.shape[1], image.shape[2])).tiles():
+            cores = (span.core_of_seen() for span in (down, across))
+            core = [torch.arange(one.start, one.stop, device=image.device) for one in cores]
+            seen = image[:, down.seen(self.patch), across.seen(self.patch)]
+            yield Tile((down, across), *self._core(seen, core))
 
     def features(self, seen: Tensor) -> Tensor:
         """(rows, columns, channels) of whole patches (3, h, w)."""
@@ -166,20 +158,11 @@ class Dino(Network):
         around = functional.avg_pool2d(last_block, 3, 1, 1, count_include_pad=False)
         return torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
 
-    def label(self, image: Tensor, size: tuple[int, int], rows: Sequence[int]) -> Tensor:
-        labels = torch.empty(size, dtype=torch.int16, device=image.device)
-        scales = [out * self.patch / side for out, side in zip(size, image.shape[1:], strict=True)]
-        for tile in self.tiles(image):
-            part = labels[tuple(map(Span.core, tile.spans, scales))]
-            part.copy_(
-                best_of(
-                    self.logits(tile.features, tile.photo, rows), (part.shape[0], part.shape[1])
-                )
-            )
-        return labels
+    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
+        return torch.cat([*self.logits(*self._core(image, core), rows)])
 
     def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
-        """Those of a tile, in parts (some rows, h, w)."""
+        """The logits of a tile's pixels, in parts (some rows, h, w)."""
         head_output, grafts = self.head(features.flatten(0, 1)), self.head.grafts
         canvas = Canvas(photo, self._embedding_map, self.patch, REACH, self.settings.smoothing)
         parts: Iterator[Tensor]
@@ -191,6 +174,18 @@ class Dino(Network):
             trained, changes = (canvas.whole(patch_logits) for patch_logits in outputs)
             parts = self._picked(trained, changes, rows)
         return (canvas.core(part).permute(2, 0, 1) for part in parts)
+
+    def _core(self, seen: Tensor, core: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The `features` and the `photo` of a `Tile`, given the rows and columns of its core."""
+        features, photo = self.features(seen), seen
+        for axis, cells in enumerate(core):
+            steps = torch.arange(cells.shape[0] * self.patch + 2 * REACH, device=seen.device)
+            pixels = (steps + cells[:1] * self.patch - REACH).clamp(0, seen.shape[1 + axis] - 1)
+            features, photo = (
+                features.index_select(axis, cells),
+                photo.index_select(1 + axis, pixels),
+            )
+        return features, photo
 
     def _embedding_map(self, photo: Tensor) -> Tensor:
         """(h, w, detail) for a photo that has REACH more pixels on every side."""

@@ -31,7 +31,7 @@ class Canvas:
         reach: int,
         smoothing: float,
     ) -> None:
-        """`embed` maps a photo (3, h + 2 * reach, w + 2 * reach) to (h, w, detail)."""
+        """Embed the pixels by `embed`, from (3, h + 2 * reach, w + 2 * reach) to (h, w, detail)."""
         self._patch, self._smoothing, self._half = patch, smoothing, patch // 2
         self._grid = down, across = [(side - 2 * reach) // patch for side in photo.shape[1:]]
         pixels = embed(functional.pad(photo, (self._half, patch - self._half) * 2))
@@ -45,7 +45,7 @@ class Canvas:
         self._pixels = torch.cat([pixels] * 4, dim=2).mul_(corners.to(pixels.dtype))
 
     def lanes(self, patch_logits: PatchLogits) -> Iterator[Tensor]:
-        """The logits (H, W, LANES) of the canvas, for an `answer` on the tile's patches."""
+        """The logits (H, W, LANES) of the canvas, from those of the tile's patches."""
         patch, (down, across) = self._patch, self._grid
         padding = (0, 0, 0, -patch_logits.cells.shape[1] % LANES)
         cells = functional.pad(patch_logits.cells, padding, value=ABSENT_LOGIT).split(LANES, 1)
@@ -87,4 +87,4 @@ class Canvas:
         grid = torch.cat([grid[:1], grid, grid[-1:]])
         grid = torch.cat([grid[:, :1], grid, grid[:, -1:]], dim=1)
         corners = [grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1], grid[1:, 1:]]
-        return torch.cat(corners, dim=2).view(len(self._pixels), -1, LANES)
+        return torch.cat(corners, dim=2).view(self._pixels.shape[0], -1, LANES)

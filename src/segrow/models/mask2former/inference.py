@@ -1,27 +1,17 @@
 """From one image's queries to segments that do not overlap."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from segrow.data.sample import UNLABELLED
 from segrow.models.mask2former.decoder_base import QueryOutput
 from segrow.models.mask2former.settings import Form, Overlaps
+from segrow.models.network import Segments
 from segrow.models.pixel_head import resize
 
 RANKING_TEMPERATURE = 0.06
 LEAST_SHARE_WON = 0.8
 LEAST_SHARE_FREE = 0.6
-
-
-class Segments(NamedTuple):
-    ids: Tensor
-    """(H, W): each pixel's position in `rows`, or UNLABELLED."""
-    rows: Tensor
-    """0 for a query that was dropped."""
-    scores: Tensor
-    """The probability of each segment's class."""
 
 
 def class_probabilities(output: QueryOutput, image: int) -> Tensor:
@@ -63,43 +53,23 @@ def find_segments(
     `ignored` (H, W) marks pixels that do not count and, for pseudo-labels, `taken` those that
     count as lost.
     """
-    ranks, rows = rank_queries(output, image, threshold, overlaps)
+    probabilities = class_probabilities(output, image)
+    scores, rows = probabilities.max(dim=1)
+    ranks, rows = scores, rows * (scores > threshold)
+    if overlaps == "lead" and output.form == "selected":
+        ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
     # Picking out the sure queries would make a GPU wait in the middle of a training step.
-    picks = taken is None or rows.is_cpu
+    picks = (taken is None or rows.is_cpu) and not torch.compiler.is_exporting()
     kept = rows.nonzero()[:, 0] if picks else torch.arange(len(rows), device=rows.device)
     rows, ranks = rows[kept], ranks[kept]
     logits = mask_logits(output, image, kept).masked_fill(rows[:, None, None] == 0, -1e4)
     logits = logits[None].contiguous(memory_format=torch.channels_last)
     logits = resize(logits, size)[0] if len(kept) else logits.new_empty(0, *size)
-    ids, accepted = share_pixels(logits, ranks, overlaps, ignored, taken, least_share)
-    return Segments(ids, rows * accepted, class_probabilities(output, image).amax(dim=1)[kept])
-
-
-def rank_queries(
-    output: QueryOutput, image: int, threshold: float, overlaps: Overlaps
-) -> tuple[Tensor, Tensor]:
-    """Each query's weight against the others, and its row, which is 0 if it is not sure enough."""
-    probabilities = class_probabilities(output, image)
-    ranks, rows = probabilities.max(dim=1)
-    rows = rows * (ranks > threshold)
-    if overlaps == "lead" and output.form == "selected":
-        ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
-    return ranks, rows
-
-
-def share_pixels(
-    logits: Tensor,
-    ranks: Tensor,
-    overlaps: Overlaps,
-    ignored: Tensor | None = None,
-    taken: Tensor | None = None,
-    least_share: float = LEAST_SHARE_WON,
-) -> tuple[Tensor, Tensor]:
-    """From masks (n, H, W): each pixel's mask or UNLABELLED, and which masks were accepted."""
-    ignored = logits.new_zeros(logits.shape[1:], dtype=torch.bool) if ignored is None else ignored
     if overlaps == "order" or not len(ranks):
-        return _take_in_order((logits > 0) & ~ignored, ranks)
-    return _vote(logits.permute(1, 2, 0), ranks, ignored, taken, least_share)
+        ids, accepted = _take_in_order((logits > 0) & ~ignored, ranks)
+    else:
+        ids, accepted = _vote(logits.permute(1, 2, 0), ranks, ignored, taken, least_share)
+    return Segments(ids, rows * accepted, scores[kept])
 
 
 def _vote(
@@ -113,7 +83,9 @@ def _vote(
         region &= ~taken
 
     def count_wins(among: Tensor) -> Tensor:
-        return winner.new_zeros(len(ranks)).index_add_(0, winner.flatten(), among.flatten().long())
+        return winner.new_zeros(len(ranks)).scatter_add_(
+            0, winner.flatten(), among.flatten().long()
+        )
 
     with torch.autocast(logits.device.type, enabled=False):
         inside, claimed = count_wins(region), (~ignored).flatten().float() @ covered.flatten(0, 1)
@@ -128,10 +100,9 @@ def _take_in_order(masks: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
     """Of masks (n, H, W), the best goes first. A duplicate is dropped without harming its twin."""
     ids = torch.full(masks.shape[1:], UNLABELLED, device=masks.device)
     accepted = torch.zeros_like(ranks, dtype=torch.bool)
-    for index in ranks.argsort(descending=True).tolist():
-        mask = masks[index].contiguous()
+    for index in ranks.argsort(descending=True)[:, None]:
+        mask = masks.index_select(0, index)[0]
         free = mask & (ids == UNLABELLED)
-        if free.count_nonzero() > LEAST_SHARE_FREE * mask.count_nonzero():
-            ids.masked_fill_(free, index)
-            accepted[index] = True
+        fits = free.count_nonzero() > LEAST_SHARE_FREE * mask.count_nonzero()
+        ids, accepted = ids.where(~(free & fits), index), accepted.scatter(0, index, fits[None])
     return ids, accepted

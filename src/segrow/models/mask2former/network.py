@@ -1,23 +1,16 @@
 """The whole network, on a ResNet or on a frozen ViT."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from segrow.data.images import Pixels
 from segrow.models.backbones import Backbone
 from segrow.models.frozen import FrozenBackbone
 from segrow.models.mask2former import deformable, light
 from segrow.models.mask2former.decoder import QueryDecoder
 from segrow.models.mask2former.decoder_base import Decoder, QueryOutput
-from segrow.models.mask2former.inference import (
-    Segments,
-    class_probabilities,
-    find_segments,
-    mask_logits,
-)
+from segrow.models.mask2former.inference import class_probabilities, find_segments, mask_logits
 from segrow.models.mask2former.layers import ClassRows, size_of
 from segrow.models.mask2former.prompted import PromptedDecoder
 from segrow.models.mask2former.settings import (
@@ -25,13 +18,11 @@ from segrow.models.mask2former.settings import (
     FrozenMask2FormerSettings,
     Mask2FormerSettings,
 )
-from segrow.models.network import WholeImageNetwork, pad_to_cells
+from segrow.models.network import Network, Segments
 from segrow.utils.errors import SegrowError
 
-MOST_SEGMENTED_PIXELS = 2**22
 
-
-class Mask2Former(WholeImageNetwork):
+class Mask2Former(Network):
     settings: Mask2FormerSettings
     stride = 32
     pixel_decoder: nn.Module
@@ -106,31 +97,20 @@ class Mask2Former(WholeImageNetwork):
         assert isinstance(self.decoder, QueryDecoder)
         return self.decoder
 
-    def working_size(self, image: Pixels) -> tuple[int, int]:
-        side = self.input_side
-        return (side, side) if side else super().working_size(image)
-
-    def class_scores(self, batch: Tensor, rows: Sequence[int]) -> Tensor:
+    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
         """A class's score is the sum of its probability times the mask, over all queries."""
-        output = self(batch)
+        output = self(image[None])
         probabilities, masks = class_probabilities(output, 0), mask_logits(output, 0).sigmoid()
-        with torch.autocast(batch.device.type, enabled=False):
+        with torch.autocast(image.device.type, enabled=False):
             scores = torch.einsum("qc,qhw->chw", probabilities, masks)
         # No query stands for background: it is where no class scores enough.
         scores[0] = self.settings.background_score
         return scores[list(rows)]
 
-    def segments(self, image: Tensor, size: tuple[int, int]) -> Segments:
-        """The panoptic segments of one image (3, h, w), at `size` or at most 4 megapixels."""
-        scale = min(1, math.sqrt(MOST_SEGMENTED_PIXELS / math.prod(size)))
-        height, width = (max(1, round(side * scale)) for side in size)
-        batch, padded = pad_to_cells(image, (height, width), self.stride)
-        padding = torch.ones(padded, dtype=torch.bool, device=image.device)
-        padding[:height, :width] = False
-        found = find_segments(
-            self(batch), 0, padded, self.threshold, overlaps=self.settings.overlaps, ignored=padding
-        )
-        return found._replace(ids=found.ids[:height, :width])
+    def segments(self, image: Tensor, padding: Tensor) -> Segments:
+        size, rule = (padding.shape[0], padding.shape[1]), self.settings.overlaps
+        output = self(image[None])
+        return find_segments(output, 0, size, self.threshold, overlaps=rule, ignored=padding)
 
     def _class_rows(self) -> list[ClassRows]:
         return [module for module in self.modules() if isinstance(module, ClassRows)]

@@ -8,36 +8,39 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.export import Dim
 
 from segrow.data.images import Pixels
 from segrow.data.streets import OBJECTS, street_scene
-from segrow.data.transforms import LONGEST_ENLARGED
-from segrow.inference import tiles
-from segrow.models.dino import network as dino
-from segrow.models.host import open_session, run
-from segrow.models.mask2former.inference import mask_logits, rank_queries, share_pixels
-from segrow.models.mask2former.network import Mask2Former
-from segrow.models.network import WholeImageNetwork
-from segrow.models.onnx.graphs import ModelProto, assemble, onnx, trace
+from segrow.inference.host import Host, open_session, run
+from segrow.inference.pipeline import ModelCard
+from segrow.inference.sizing import Size, segmented_size
+from segrow.models.onnx.graphs import ModelProto, onnx, trace
+from segrow.models.onnx.resizing import resize_image
+from segrow.models.onnx.symbolic import Graph
 from segrow.models.segmenter import Segmenter
 from segrow.utils.errors import SegrowError
 from segrow.utils.progress import log
 
 CHECKED_SIZES = ((320, 200), (1111, 700))
 LEAST_AGREEMENT = 99.5
+CERTAIN = 20
+"""The logit of a pixel inside an exported segment. Those outside have its negative."""
 
 
 def exported(segmenter: Segmenter) -> tuple[bytes, dict[str, float]]:
     """The file and, for each checked size, the percentage of pixels where PyTorch agrees."""
     segmenter = replace(segmenter, network=copy.deepcopy(segmenter.network).cpu(), precision="fp32")
     log.info("Converting the network.")
-    model = _graph(segmenter)
-    notes = {"task": segmenter.task, "classes": json.dumps(segmenter.predicted_classes)}
-    if isinstance(segmenter.network, Mask2Former) and segmenter.task == "panoptic":
-        notes |= {"things": json.dumps(sorted(segmenter.things))}
-        notes |= {"overlaps": "order" if segmenter.network.settings.overlaps == "order" else "vote"}
+    card, host = segmenter.pipeline().card, segmenter.host
+    hosted = {"host": onnx.load_from_string(host.graph)} if host else {}
+    graph = Graph(network=_traced(segmenter), **hosted)
+    notes = {"task": card.task, "classes": json.dumps(card.classes)}
+    if card.task == "panoptic":
+        model = _find_segments(graph, card)
+        notes |= {"things": json.dumps(card.things), "overlaps": "order"}
+    else:
+        model = _segment(graph, card, host)
     onnx.helper.set_model_props(model, notes)
     data = model.SerializeToString()
 
@@ -58,84 +61,81 @@ def exported(segmenter: Segmenter) -> tuple[bytes, dict[str, float]]:
 
 
 def agreement(session: Any, segmenter: Segmenter, image: Pixels) -> float:
-    """The percentage of pixels that get the same class."""
-    outputs = run(session, image=image)
-    if segmenter.task == "semantic":
-        return float(100 * np.mean(outputs[0] == segmenter.segment(image)))
-    assert isinstance(segmenter.network, Mask2Former)
-    (masks, scores, classes), found = map(torch.from_numpy, outputs), segmenter.find_segments(image)
-    ids, _ = share_pixels(masks, scores, segmenter.network.settings.overlaps)
-    ours = torch.cat([classes, torch.tensor([-1])])[ids].numpy()
-    values = [segmenter.predicted_classes.index(segment.name) for segment in found.segments]
-    return float(100 * np.mean(ours == found.paint(values, unlabelled=-1, ignore=-1)))
+    """The percentage of pixels to which a session and a segmenter give the same class."""
+    outputs, expected = run(session, image=image), segmenter.pipeline().predict(image).mask
+    if segmenter.task == "panoptic":
+        mask = np.full(expected.shape, -1)
+        for logits, position in zip(outputs[0], outputs[2], strict=True):
+            mask[logits > 0] = position
+        outputs = [mask.clip(min=0) if segmenter.has_background else mask]
+    return float(100 * np.mean(outputs[0] == expected))
 
 
-def _graph(segmenter: Segmenter) -> ModelProto:
-    network, host, names = segmenter.network, segmenter.host, segmenter.own_classes
-    rows, first = segmenter.competing_rows(names), len(host.predicted_classes) - 1 if host else 0
-    parts = {"host": onnx.load_from_string(host.graph)} if host else {}
-    values: dict[str, Any] = {
-        "short_side": network.settings.short_side,
-        "enlarge": network.settings.enlarge,
-        "longest": LONGEST_ENLARGED,
-        "positions": [(first + k) * (0 < k < len(names)) for k in range(len(rows))],
-        "host_positions": host and host.positions().tolist(),
-    }
-    if isinstance(network, dino.Dino):
-        return _tiled(network, rows, parts, values)
-    assert isinstance(network, WholeImageNetwork)
-    function: Any = partial(network.class_scores, rows=rows)
-    if panoptic := segmenter.task == "panoptic":
-        assert isinstance(network, Mask2Former)
-        function = partial(_queries, network)
-        known = [name in names for name in segmenter.classes]
-        values["positions"] = [
-            -1,
-            *(names.index(n) if k else -1 for n, k in zip(segmenter.classes, known, strict=True)),
-        ]
-    side, stride = network.input_side, network.stride
-    example = torch.zeros(
-        1, 3, *((side, side) if side else (7 * stride, 9 * stride)), dtype=torch.uint8
+def _traced(segmenter: Segmenter) -> ModelProto:
+    """The one of the pipeline's two functions that the model's task needs."""
+    cell, square = segmenter.network.sizing.cell, segmenter.network.sizing.square
+    window = torch.zeros(square or 7 * cell, square or 9 * cell, 3, dtype=torch.uint8)
+    free = [{} if square else {0: cell * Dim("rows"), 1: cell * Dim("columns")}]
+    function: Any = partial(segmenter.class_scores, names=segmenter.own_classes)
+    others, axes = [torch.arange(5), torch.arange(6)], [{0: Dim("down")}, {0: Dim("across")}]
+    if segmenter.task == "panoptic":
+        function, others = segmenter.segments, [torch.zeros(50, 60, dtype=torch.bool)]
+        axes = [{0: Dim("down"), 1: Dim("across")}]
+    with torch.no_grad():
+        function(window, *others)  # Loads what a frozen backbone needs.
+    return trace(segmenter.network, function, [window, *others], [*free, *axes])
+
+
+def _prepared(graph: Graph, card: ModelCard) -> tuple[Any, Size, Size]:
+    """`Pipeline.prepared` with the photo as (3, h, w), and then the size that it had."""
+    size = graph.image.side(0), graph.image.side(1)
+    working = card.sizing.working(size)
+    lack = [(0 - side) % card.sizing.cell for side in working]
+    return resize_image(graph.image, working).padded((0, 0), lack, "edge"), working, size
+
+
+def _segment(graph: Graph, card: ModelCard, host: Host | None) -> ModelProto:
+    """`Pipeline.segment` as a graph."""
+    sizing, (photo, working, size) = card.sizing, _prepared(graph, card)
+    grid = sizing.grid(working)
+
+    def add_tile(index: Any, before: Any) -> Any:
+        tile = grid.tile(index)
+        window = photo[[span.seen(sizing.cell) for span in tile]].op("Transpose", perm=[1, 2, 0])
+        cores = [span.core_of_seen() for span in tile]
+        cells = [graph.arange(core.start, core.stop).astype(np.int64) for core in cores]
+        (scores,), place = graph.call("network", window, *cells), sizing.place(tile, working, size)
+        scores = scores.resized([part.stop - part.start for part in place])
+        best = scores.op("ArgMax", dtype=np.int64)
+        rest = [side - part.stop for side, part in zip(size, place, strict=True)]
+        return before + best.padded([part.start for part in place], rest)
+
+    blank = graph.value(0).op("Expand", graph.integers(1, *size))
+    best = graph.fold(grid.down * grid.across, blank, add_tile).op("Squeeze", [0])
+    mask = graph.value(card.positions).op("Gather", best)
+    if host:
+        theirs = graph.value(host.positions(), int).op("Gather", *graph.call("host", graph.image))
+        mask = np.where(mask > 0, mask, theirs)
+    return graph.model(mask=(mask, ["height", "width"]))
+
+
+def _find_segments(graph: Graph, card: ModelCard) -> ModelProto:
+    """`Pipeline.find_segments` as a graph, which gives each segment a mask of its own."""
+    photo, working, size = _prepared(graph, card)
+    height, width = reduced = segmented_size(size)
+    down, across = card.sizing.place(card.sizing.grid(working).tile(0), working, reduced)
+    inside = graph.value(1).op("Expand", graph.integers(1, *reduced))
+    padding = (
+        inside.padded((0, 0), (down.stop - height, across.stop - width)).op("Squeeze", [0]) == 0
     )
-    free = None if side else [{2: stride * Dim("rows"), 3: stride * Dim("columns")}]
-    segmenter.run(example)  # Loads what a frozen backbone needs.
-    parts["network"] = trace(network, function, [example], free)
-    return assemble("whole", parts, **values, side=side, stride=stride, panoptic=panoptic)
-
-
-def _queries(network: Mask2Former, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    output = network(batch)
-    return mask_logits(output, 0), *rank_queries(
-        output, 0, network.threshold, network.settings.overlaps
-    )
-
-
-def _tiled(
-    network: dino.Dino, rows: list[int], parts: dict[str, ModelProto], values: dict[str, Any]
-) -> ModelProto:
-    patch, rim, down, across = network.patch, 2 * dino.REACH, Dim("rows"), Dim("columns")
-    seen = torch.zeros(3, 7 * patch, 9 * patch, dtype=torch.uint8)
-    core = torch.zeros(3, 7 * patch + rim, 9 * patch + rim, dtype=torch.uint8)
-
-    def logits(features: Tensor, photo: Tensor) -> Tensor:
-        return torch.cat([*network.logits(features, photo, rows)])[: len(rows)]
-
-    examples = [network.features(seen), core]
-    free = [{0: down, 1: across}, {1: patch * down + rim, 2: patch * across + rim}]
-    parts["features"] = trace(
-        network, network.features, [seen], [{1: patch * down, 2: patch * across}]
-    )
-    parts["head"] = trace(network, logits, examples, free)
-    return assemble(
-        "tiled",
-        parts,
-        **values,
-        patch=patch,
-        patches=network.settings.patches,
-        slack=dino.SLACK,
-        most_enlargement=dino.MOST_ENLARGEMENT,
-        reach=dino.REACH,
-        most_whole=tiles.MOST_PATCHES_WHOLE,
-        longest_core=tiles.LONGEST_CORE,
-        margin=tiles.MARGIN,
+    ids, positions, scores = graph.call("network", photo.op("Transpose", perm=[1, 2, 0]), padding)
+    ids = ids[:height, :width].astype(np.int32).op("Unsqueeze", [0])
+    ids, kept = ids.resized(size, "nearest", nearest_mode="round_prefer_ceil"), positions > -1
+    numbers = graph.arange(0, positions.side(0)).op("Compress", kept).astype(np.int32)
+    is_own = ids == numbers.op("Unsqueeze", [1, 2])
+    masks = np.where(is_own, graph.value(CERTAIN, np.float32), -CERTAIN)
+    return graph.model(
+        masks=(masks, ["segments", "height", "width"]),
+        scores=(scores.op("Compress", kept), ["segments"]),
+        classes=(positions.op("Compress", kept), ["segments"]),
     )

@@ -1,15 +1,13 @@
-"""Making ONNX graphs from modules and from text."""
+"""Making ONNX graphs from PyTorch modules."""
 
 import contextlib
 import io
 import logging
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from torch import Tensor, nn
 
 from segrow.utils.errors import SegrowError, first_line, needing
@@ -17,14 +15,11 @@ from segrow.utils.errors import SegrowError, first_line, needing
 with needing("onnx"):
     import onnx
     import onnxscript  # noqa: F401 (torch.onnx would import it later, with a worse message)
-    from onnx import ModelProto, compose, helper, parser, version_converter
+    from onnx import ModelProto
 
 OLDEST_OPSET = 18
-TEMPLATES = Environment(loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined)
-PARTS = "part"
-"""In a template, `y = part.name (x)` stands for the graph of that name."""
 
-__all__ = ["ModelProto", "assemble", "free_inputs", "onnx", "trace"]
+__all__ = ["ModelProto", "free_inputs", "onnx", "opset_of", "trace"]
 
 
 class _Call(nn.Module):
@@ -69,54 +64,18 @@ def trace(
     return traced
 
 
-def assemble(template: str, parts: dict[str, ModelProto], **values: Any) -> ModelProto:
-    """The graph that a template describes in ONNX's text form, with `parts` written into it."""
-    opset = max(OLDEST_OPSET, *map(_opset, parts.values()))
-    text = TEMPLATES.get_template(f"{template}.onnxtxt").render(values)
-    whole = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]>\n{text}')
-    for name, part in parts.items():
-        current = part if _opset(part) == opset else version_converter.convert_version(part, opset)
-        graph = compose.add_prefix_graph(current.graph, f"{name}/")
-        whole.graph.initializer.extend(graph.initializer)
-        whole.functions.extend(part.functions)
-        known = {one.domain for one in whole.opset_import}
-        whole.opset_import.extend(one for one in part.opset_import if one.domain not in known)
-        _write_in(whole.graph, name, graph)
-    return whole
-
-
-def _write_in(outer: onnx.GraphProto, name: str, part: onnx.GraphProto) -> None:
-    nodes = []
-    for node in outer.node:
-        if (node.domain, node.op_type) == (PARTS, name):
-            nodes += _links(node.input, [one.name for one in free_inputs(part)])
-            nodes += [*part.node, *_links([one.name for one in part.output], node.output)]
-            continue
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _write_in(attribute.g, name, part)
-        nodes.append(node)
-    outer.CopyFrom(
-        helper.make_graph(nodes, outer.name, outer.input, outer.output, outer.initializer)
-    )
-
-
 def free_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older files also list their weights as inputs."""
+    """The inputs of a graph, without the weights that older files list among them."""
     weights = {one.name for one in graph.initializer}
     return [one for one in graph.input if one.name not in weights]
 
 
-def _links(sources: Sequence[str], targets: Sequence[str]) -> list[onnx.NodeProto]:
-    return [helper.make_node("Identity", [a], [b]) for a, b in zip(sources, targets, strict=False)]
-
-
-def _opset(model: ModelProto) -> int:
+def opset_of(model: ModelProto) -> int:
     return max(int(one.version) for one in model.opset_import if one.domain in ("", "ai.onnx"))
 
 
 def _forget_origins(graph: onnx.GraphProto) -> None:
-    """The exporter notes a stack trace on each node, with the user's paths."""
+    """Remove the stack traces that the exporter notes on nodes, which hold the user's paths."""
     holders: list[Any] = [graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
     for holder in (*holders, *graph.initializer):
         del holder.metadata_props[:]

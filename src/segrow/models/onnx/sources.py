@@ -10,23 +10,25 @@ from torch import Tensor
 
 from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.data.readers.class_lists import read_classes
-from segrow.models.host import Host, open_session, run
-from segrow.models.onnx.graphs import ModelProto, assemble, free_inputs, onnx, trace
+from segrow.inference.host import Host, open_session, run
+from segrow.inference.pipeline import best_of
+from segrow.models.onnx.graphs import ModelProto, free_inputs, onnx, trace
 from segrow.models.onnx.preprocessing import Preprocessing, measure_processor, probe_photo
-from segrow.models.pixel_head import best_of
+from segrow.models.onnx.symbolic import Graph
 from segrow.utils.errors import SegrowError, first_line, needing
 from segrow.utils.files import existing
 from segrow.utils.progress import log
 from segrow.utils.settings import validate
 
 MOST_UPSAMPLED_LOGITS = 2**27
+STRIDE = 32
 PROBE_SIZE = (256, 320)
 RAW_PIXELS = {"mean": (0, 0, 0), "deviation": (1, 1, 1), "white": 255}
 LEAST_AGREEMENT = 0.98
 
 
 def read_host(source: Path, classes: Path | Sequence[str] | None, given: dict[str, Any]) -> Host:
-    """`given` holds fields of `Preprocessing`. A transformers folder has its own, and classes."""
+    """Read a source, with the fields of `Preprocessing` that are `given` or that it states."""
     if isinstance(classes, Path):
         classes = read_classes(existing(classes))
     if source.is_dir():
@@ -55,7 +57,7 @@ def _wrapped(
     name: Path,
     threshold: float | None = None,
 ) -> Host:
-    """`threshold` is for a network with a single score. By default its range decides."""
+    """A network between its preprocessing and an arg-max. A lone score is cut at `threshold`."""
     check_class_count(classes, name)
     inputs = free_inputs(network.graph)
     shape = [axis.dim_value for one in inputs for axis in one.type.tensor_type.shape.dim]
@@ -66,7 +68,7 @@ def _wrapped(
     if all(own) and steps.size not in (None, own):
         raise SegrowError(f"{name} only takes images of {own[1]}x{own[0]}.")
     size, dtype = own if all(own) else steps.size, onnx.helper.tensor_dtype_to_np_dtype(kind)
-    if takes_integers := dtype.kind in "iu":
+    if dtype.kind in "iu":
         steps = steps.model_copy(update={"white": steps.white or 255})
     session = open_session(network.SerializeToString())
 
@@ -84,23 +86,33 @@ def _wrapped(
         others = (255 - photo, np.zeros_like(photo), np.full_like(photo, 255))
         scores = np.array([answer, *map(answer_to, others)], float)
         threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
-    mean, deviation = ([f"{value:f}" for value in values] for values in steps.in_grey_levels)
-    graph = assemble(
-        "host",
-        {"network": network},
-        order=steps.order,
-        mean=mean,
-        deviation=deviation,
-        size=size and list(size),
-        channels_last=channels_last,
-        input_type=kind,
-        takes_integers=takes_integers,
-        layout=layout,
-        side_axes=[axis for axis, length in enumerate(answer.shape) if length > 1],
-        threshold=threshold,
-        most_pixels=MOST_UPSAMPLED_LOGITS // len(outputs),
-    )
-    return Host(graph.SerializeToString(), tuple(outputs))
+
+    graph = Graph(network=network)
+    sides = graph.image.side(0), graph.image.side(1)
+    lack = [0 if size else (0 - side) % STRIDE for side in sides]
+    seen = [side + more for side, more in zip(sides, lack, strict=True)]
+    planes = graph.image.op("Gather", steps.order, axis=2).op("Transpose", perm=[2, 0, 1])
+    planes = planes.astype(np.float32).padded((0, 0), lack, "edge")
+    mean, deviation = steps.in_grey_levels[..., None, None]
+    batch = ((planes.resized(size, antialias=1) if size else planes) - mean) / deviation
+    batch = batch.op("Transpose", perm=[1, 2, 0]) if channels_last else batch
+    batch = (round(batch) if dtype.kind in "iu" else batch).astype(dtype).op("Unsqueeze", [0])
+    maps = graph.call("network", batch)[0].astype(np.float32)
+    if layout in ("labels", "one score"):
+        own_sides = [maps.side(axis) for axis, length in enumerate(answer.shape) if length > 1]
+        maps = maps.op("Reshape", graph.integers(1, *own_sides))
+    else:
+        maps = maps.op("Squeeze", [0])
+        maps = maps.op("Transpose", perm=[2, 0, 1]) if layout == "channels last" else maps
+    if layout == "one score":
+        maps = (threshold - maps).op("Concat", maps - threshold, axis=0)
+    if layout != "labels":  # Many classes at many megapixels would not fit in memory.
+        scale = np.minimum(np.sqrt(MOST_UPSAMPLED_LOGITS // len(outputs) / (seen[0] * seen[1])), 1)
+        maps = maps.resized([np.ceil(side * scale) for side in seen])
+        maps = maps.op("ArgMax", dtype=np.int64).astype(np.float32)
+    labels = maps.resized(seen, "nearest")[: sides[0], : sides[1]].op("Squeeze", [0])
+    model = graph.model(labels=(labels.astype(np.int64), ["height", "width"]))
+    return Host(model.SerializeToString(), tuple(outputs))
 
 
 def _layout(answer: np.ndarray, class_count: int, name: Path) -> str:
@@ -176,7 +188,7 @@ def _from_transformers(folder: Path, classes: Sequence[str] | None, given: dict[
         (maps,) = scores(torch.from_numpy(steps.normalise(photo)).permute(2, 0, 1)[None])
     if len(maps) == 1:
         maps = torch.cat([torch.full_like(maps, threshold), maps])
-    agreement = np.mean(host.segment(photo) == host.positions()[best_of([maps], steps.size)])
+    agreement = np.mean(host.segment(photo) == host.positions()[best_of(maps.numpy(), steps.size)])
     if agreement < LEAST_AGREEMENT:
         raise SegrowError(
             f"Converted to ONNX, {folder} agrees with itself on only {agreement:.0%} of the pixels."
