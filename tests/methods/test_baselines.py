@@ -21,7 +21,7 @@ from segrow.methods.objectives import with_hidden_as_unlabelled
 from segrow.methods.stored_image import StoredImage
 from segrow.models.mask2former.class_losses import sigmoid_focal_loss
 from segrow.models.mask2former.inference import mask_logits
-from segrow.models.mask2former.prompted import manipulated
+from segrow.models.mask2former.prompted_decoder import manipulated
 from segrow.models.network import PixelOutput
 from segrow.models.segmenter import Segmenter
 
@@ -209,7 +209,7 @@ def test_balconpas_distils_the_queries_on_pseudo_labels_in_every_layer():
         pixel_batch([[[0]], [[0]]]), labelled=torch.tensor([[0, 0, 1], [0, 1, 0]]).bool()
     )
     forward = SimpleNamespace(
-        student=student, teacher=teacher, matching=SimpleNamespace(on_host=pairs)
+        student=student, teacher=teacher, matching=lambda _: SimpleNamespace(on_host=pairs)
     )
     assert component.losses(batch, forward)["backtrace"].item() == pytest.approx(5 * (1 + 4))
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,8 +32,7 @@ def run(step):
     ids = torch.full((2, 64, 96), UNLABELLED)
     ids[:, 10:40, 20:50] = 0
     batch = Batch(images(), ids, torch.tensor([[4], [4]]), torch.zeros(2, 5, dtype=bool))
-    networks = (step.student.network, step.teacher.run)
-    return batch, Forward(*(lambda network=network: network(batch.images) for network in networks))
+    return batch, Forward(step, batch.images, step.student.network)
 
 
 def bank(step, queues, **settings):
@@ -82,7 +80,6 @@ def test_virtual_queries_leave_the_real_ones_unchanged_and_skip_attention(step):
 
 def test_only_old_classes_with_a_queue_are_replayed(step):
     batch, forward = run(step)
-    forward.matching = SimpleNamespace(segment_count=1, class_weight=4)
     assert bank(step, {4: torch.randn(3, 64)}).losses(batch, forward) == {}
     bank(step, {2: torch.randn(3, 64), 4: torch.randn(3, 64)}).losses(batch, forward)[
         "virtual"
@@ -98,7 +95,7 @@ def test_eq_8_queues_keep_the_newest_matched_inputs(step):
     batch, forward = run(step)
     mask_classification(step, batch, forward)
     component.after_update(batch, forward)
-    matching = forward.matching
+    matching = forward.matching(batch)
     matched = forward.student.queries[[0, 1], matching.query[matching.layer == 2]]
     assert torch.equal(component.queues[4], torch.cat([old[1:], matched]))
 

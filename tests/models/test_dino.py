@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import segrow
 from segrow.data.sample import LazySamples
 from segrow.inference import sizing
 from segrow.methods import PER_PIXEL_METHODS
-from segrow.methods.base import Step
+from segrow.methods.base import step_rng
 from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.training import patch_pool
@@ -98,8 +99,8 @@ def test_training_sees_the_logits_and_labels_that_prediction_does():
     segmenter = with_random_grafts(random_segmenter(patches=1), [2])
     mask = np.random.default_rng(0).choice([0, 1, 2, 255], (PATCH, PATCH))
     sample = segrow.Sample.from_mask(photo(PATCH, PATCH), mask, ["background", "a", "b"])
-    step = Step(1, ("a", "b"), [sample], segmenter, None, 0)
-    (batch,) = PatchBatches(step, [sample], (), StepConfig.resolve({}, first=True).training).epoch()
+    settings = StepConfig.resolve({}, first=True).training
+    (batch,) = PatchBatches(segmenter, [sample], settings, partial(step_rng, 0, 1)).epoch()
     places, pixels = batch.images.places, torch.from_numpy(sample.image).permute(2, 0, 1)
     expected = plain_logits(segmenter.network, pixels, batch.images.features[None].float())
     found = segmenter.run(batch.images).logits[0, :, 0]

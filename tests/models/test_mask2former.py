@@ -12,7 +12,7 @@ from torchvision.ops import box_convert, generalized_box_iou, sigmoid_focal_loss
 from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.models.mask2former.class_losses import focal_loss
 from segrow.models.mask2former.criterion import supervised_losses
-from segrow.models.mask2former.decoder_base import DecoderInputs, QueryOutput
+from segrow.models.mask2former.decoder import DecoderInputs, QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, values_at
 from segrow.models.mask2former.inference import find_segments, mask_logits
 from segrow.models.mask2former.matcher import match

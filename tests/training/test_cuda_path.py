@@ -115,7 +115,7 @@ def test_only_the_matcher_waits_for_the_card(method, monkeypatch):
                 on_card(2, 1, dtype=torch.long),
                 on_card(2, 4, dtype=torch.bool),
             )
-            forward = Forward(lambda: student.run(batch.images), lambda: teacher.run(batch.images))
+            forward = Forward(step, batch.images, student.run)
             for component in components:
                 component.queues = {1: on_card(3, 64)}
                 component.begin_step(step)

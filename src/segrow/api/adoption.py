@@ -43,7 +43,7 @@ class Adopted:
         return Prediction(pixels, self._host.segment(pixels), self.classes)
 
     def preview(self, data: Data, *, split: str | None = None) -> Image.Image:
-        """Its predictions on a few images. Wrong classes or preprocessing show at a glance."""
+        """Draw the model's predictions on a few images, to check classes and preprocessing."""
         chosen = open_data(data, split, TRAINING_SPLITS).spread(PREVIEWED).records
         found = {record.id: self.predict(record.read_image()) for record in chosen}
         return prediction_sheet(
@@ -62,7 +62,7 @@ class Adopted:
         overwrite: bool = False,
         **settings: Any,
     ) -> Model:
-        """As `Model.learn`. A pixel keeps its class unless a new one claims it."""
+        """Add classes as `Model.learn` does. A pixel keeps its class unless a new one claims it."""
         check_outside(out, self._sources)
         config = StepConfig.resolve(merge(SCHEDULE, settings), first=True)
         if config.network.family != PATCH:

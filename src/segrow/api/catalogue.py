@@ -8,7 +8,7 @@ from segrow.utils.errors import SegrowError
 
 
 def catalogue() -> dict[str, object]:
-    """In the form of `list --json`."""
+    """Every model with its methods, and every recipe, as `list --json` prints them."""
     models = {}
     for model, architecture in ARCHITECTURES.items():
         usual = StepConfig.resolve({"model": model}, first=True)

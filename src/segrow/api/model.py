@@ -69,7 +69,7 @@ class Model:
     def __init__(
         self, state: ModelState, before: Predictor | None = None, folders: Iterable[Path] = ()
     ) -> None:
-        """`folders` are those that it was loaded from or saved to."""
+        """Wrap a state. `folders` are those that the model was loaded from or saved to."""
         self._state, self._before = state, before
         self._folders = [folder.resolve() for folder in folders]
 
@@ -89,7 +89,7 @@ class Model:
 
     @property
     def review(self) -> Review | None:
-        """After `learn`: how well the new classes were learned, and how far the old ones moved."""
+        """How well the last `learn` learned its classes, and how far the old ones moved."""
         return self._state.steps[-1].review
 
     @property
@@ -165,7 +165,7 @@ class Model:
         return score_model(self._state, dataset, chosen)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Of several processes that trained together, only the first writes."""
+        """Write the model folder. Of processes that trained together, only the first writes."""
         out = Path(path).expanduser()
         if not is_follower():
             with _claimed_for_model(out, overwrite, self._state.segmenter.host):
@@ -274,7 +274,7 @@ def teach(
     *,
     review: bool = True,
 ) -> Model:
-    """One step from `start`: what `train` and each `learn` come down to."""
+    """Take one step from `start`, for `train` and for each `learn`."""
     previous = start if isinstance(start, ModelState) else None
     host = start.segmenter.host if isinstance(start, ModelState) else start
     old = previous.segmenter if previous else host

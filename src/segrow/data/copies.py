@@ -54,7 +54,7 @@ def without_shared(data: Dataset, training: Dataset) -> Dataset:
 
 
 def held_out_part(data: Dataset, training: Dataset, advice: str) -> Dataset:
-    """The same, for when something must be left to score."""
+    """`data` without the photos that `training` has too, or an error if none would be left."""
     kept = without_shared(data, training)
     if len(data) and not len(kept):
         raise SegrowError(f"{shared_note(data, range(len(data)))}, so none is held out. {advice}")
@@ -68,7 +68,7 @@ def _alike(
     for index in group:
         try:
             parts[test(records[index]), _page(records[index])].append(index)
-        except (OSError, SegrowError):  # The census reports what cannot be read.
+        except (OSError, SegrowError):  # The scan reports what cannot be read.
             continue
     return [part for part in parts.values() if len(part) > 1]
 

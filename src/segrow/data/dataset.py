@@ -16,21 +16,21 @@ class Record:
     """Where one sample comes from."""
 
     id: str
-    """Unique in its split. For a file, its path below the split's folder without the suffix."""
+    """A name that is unique in the split, such as a file's path below it without the suffix."""
     origin: str
-    """How messages name it."""
+    """The sample's name in messages."""
     read_image: Callable[[], Pixels]
     read_labels: Callable[[Mapping[str, str]], Labels]
     """Reads only the given classes, renamed, so that a hidden shape leaves no outline."""
     read_instances: Callable[[Mapping[str, str]], Labels] | None = None
-    """The same, with objects told apart, if the format has that."""
+    """Reads the sample with its objects told apart, if the format has instances."""
     sources: tuple[Path | str, ...] = ()
-    """All that decides what is read: files, and text for the rest. If empty, that is not known."""
+    """The files and texts that decide what is read. If it is empty, they are not known."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """One split. Narrowing it gives a view that cannot read what was left out."""
+    """One split of a data set. Narrowing it gives a view that cannot read what was left out."""
 
     name: str
     records: Sequence[Record]
@@ -41,13 +41,13 @@ class Dataset:
     problems: Sequence[str] = ()
     """What the reader found wrong without opening a file."""
     things: frozenset[str] = frozenset()
-    """By their names in the files, the classes that have instances."""
+    """The classes that have instances, by their names in the files."""
     notes: Sequence[str] = ()
     """What the reader skipped. It does not stop training."""
     has_shapes: bool = False
     """Whether labels may lie under others, so that hiding a class changes the rest."""
     file_ids: Mapping[str, int] = field(default_factory=dict)
-    """By their names in the files, the classes' category ids, if the format has those."""
+    """The classes' category ids by their names in the files, if the format has ids."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
@@ -102,7 +102,7 @@ class Dataset:
         return self.records[index].read_labels(self.names)
 
     def for_task(self, task: Task) -> "Dataset":
-        """For the panoptic task, the images that have instances, read with them."""
+        """The data as `task` reads it: for panoptic, the images that have instances, with them."""
         if task == "semantic":
             return self
         records = [
@@ -120,7 +120,7 @@ class Dataset:
         read: Callable[..., Labels],
         files: Mapping[str, Sequence[Path]],
     ) -> "Dataset":
-        """`read` gives all of an image's segments from the `files` under its record's id."""
+        """A copy whose instances `read` makes from the `files` under each record's id."""
 
         def extended(record: Record, own: Sequence[Path]) -> Record:
             instances = partial(read_filtered, partial(read, *own))

@@ -26,11 +26,11 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 """Whatever a file's suffix, it is never handed to Pillow's other readers, which run programs."""
 LOSSY_FORMATS = {"JPEG": "a JPEG", "MPO": "a JPEG", "AVIF": "an AVIF", "HEIF": "a HEIC"}
 SINGLE_FORMATS = ("MPO", "HEIF")
-"""Their other pictures are previews, depth maps and the like."""
+"""Formats whose further pictures are previews or depth maps, and not pages."""
 DEEP_COLOUR = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
 """How PNG and PPM store the colours of which Pillow keeps only the high byte."""
 SHALLOW_GREY = {"L;2": 85, "L;4": 17}
-"""By how much Pillow stretches such levels."""
+"""The factor by which Pillow stretches the levels of grey images of fewer than 8 bits."""
 TURNED_ORIENTATIONS = (5, 6, 7, 8)
 DECODING_ERRORS = (OSError, SyntaxError, ValueError, LookupError, EOFError, RuntimeError, TypeError)
 
@@ -48,17 +48,17 @@ class PillowFile:
 
     @property
     def stored_size(self) -> tuple[int, int]:
-        """(width, height)."""
+        """The (width, height) before any EXIF rotation."""
         return self._image.width, self._image.height
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        """(height, width)."""
+        """The (height, width) after any EXIF rotation."""
         turned = self._image.getexif().get(ExifTags.Base.Orientation) in TURNED_ORIENTATIONS
         return self.stored_size if turned else self.stored_size[::-1]
 
     def rasters(self, start: int = 0) -> Iterator[Raster]:
-        """Its pages as photos, from the one at `start`."""
+        """The file's pages as photos, from the one at `start`."""
         for index in range(start, self.page_count):
             if self._stored in DEEP_COLOUR:
                 yield Raster(self._deep_colour(), self._name)

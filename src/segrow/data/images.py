@@ -29,7 +29,7 @@ TEXT_SUFFIXES = (".csv", ".json", ".md", ".txt", ".xml", ".yaml", ".yml")
 USUAL_RENDERING = Rendering()
 COLOUR_WEIGHTS = np.array([65536, 256, 1], np.int32)
 MOST_SPECKS = 0.01
-"""As a share of a mask."""
+"""The largest share of a mask that may have unknown colours."""
 
 
 def find_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -35,7 +35,7 @@ def open_data(data: Data, split: str | None, defaults: tuple[str, ...]) -> Datas
 def open_for_scoring(
     data: Data, split: str | None, renames: Renames, known: Sequence[str]
 ) -> Dataset:
-    """By default only photos that the training split lacks. A named split is scored whole."""
+    """Open a named split whole, or by default the held-out photos that training lacks."""
     chosen = open_data(data, split, (*HELD_OUT_SPLITS, "all"))
     splits = find_splits(data) if isinstance(data, str | os.PathLike) else {}
     is_held_out = (

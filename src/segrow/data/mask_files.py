@@ -23,7 +23,7 @@ def read_mask_file(
     specks: int | None = None,
     page: int | None = None,
 ) -> NDArray[Any]:
-    """As `read_mask`, also for an array. In signed values, -1 becomes 255, as in a PNG."""
+    """Read a mask from an image or a NumPy file. In signed values, -1 becomes 255, as in a PNG."""
     is_array = path.suffix.lower() == ARRAY_SUFFIX
     values = _read_array(path) if is_array else read_mask(path, colours, specks, page)
     return np.where(values == -1, np.int32(255), values) if values.dtype.kind == "i" else values

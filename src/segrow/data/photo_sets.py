@@ -37,6 +37,6 @@ def _rasters(data: Dataset, most: int) -> Iterator[Raster]:
 
 
 def _file_reader(record: Record) -> partial[Pixels] | None:
-    """None for samples in memory and for readers that decode by themselves: those are 8-bit."""
+    """The reader of a record's photo file, or None for samples that are 8-bit already."""
     read = record.read_image
     return read if isinstance(read, partial) and read.func is read_image else None

@@ -14,7 +14,7 @@ from segrow.utils.progress import log
 from segrow.utils.settings import Settings, split_names
 
 Pixels = NDArray[np.uint8]
-"""(H, W, 3) RGB."""
+"""An 8-bit RGB image (H, W, 3)."""
 Levels = tuple[float, float]
 """The values that are shown as black and as white."""
 Kind = Literal["integers", "floats"]
@@ -35,7 +35,7 @@ class Raster(NamedTuple):
     """A photo's values as they are stored, upright."""
 
     values: NDArray[Any]
-    """(H, W, bands)."""
+    """The photo's values as they are stored, (H, W, bands)."""
     name: str
     has_alpha: bool = False
     """Whether the last band is transparency."""
@@ -52,7 +52,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, values: NDArray[Any], missing: float | None) -> "Extent":
-        """Without missing values, and without a few strays far from the rest."""
+        """Measure `values`, without missing ones and without a few strays far from the rest."""
         known = values[_is_known(values, missing)]
         if not known.size:
             return cls(0, 0, True)
@@ -78,7 +78,7 @@ class Rendering(Settings):
     """How a model sees photos that are not 8-bit RGB. It is kept with the model."""
 
     bands: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(split_names)] = None
-    """Counted from 1: those shown as red, green and blue, or one shown as grey."""
+    """The bands, counted from 1, that are shown as red, green and blue, or one shown as grey."""
     levels: Annotated[Levels | None, BeforeValidator(split_names)] = None
     """Black and white in deep photos. By default they are measured on the training photos."""
     measured_on: Kind | None = None
@@ -104,7 +104,7 @@ class Rendering(Settings):
         return levels
 
     def measured(self, rasters: Iterable[Raster]) -> Self:
-        """With one pair of levels for the deep ones of `rasters`, so that dark photos stay dark."""
+        """A copy with one pair of levels for all deep `rasters`, so that dark photos stay dark."""
         found: dict[Kind, list[Extent]] = {}
         for raster in rasters:
             if (values := self._chosen(raster)).dtype != np.uint8:
@@ -182,7 +182,7 @@ def _kind(values: NDArray[Any]) -> Kind:
 
 @lru_cache
 def _name_bands(folder: str, count: int) -> None:
-    """Once for each folder."""
+    """Tell the user which bands are shown, once for each folder."""
     used = "1 and 2 are read as red and green"
     log.warning(
         "Photos%s have %d bands. Bands %s. Choose others with --bands R,G,B.",
@@ -194,7 +194,7 @@ def _name_bands(folder: str, count: int) -> None:
 
 @lru_cache
 def _name_levels(folder: str, kept: Levels) -> None:
-    """Once for each folder."""
+    """Tell the user which levels are kept, once for each folder."""
     log.warning(
         "Some photos%s lie far from the range of the model's training photos, %g to %g. "
         "Each of those is read by its own range.",

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 Size = tuple[int, int]
-"""(height, width)."""
+"""An image's (height, width)."""
 
 LONGEST_OUTLINE = 2_000_000
-"""In pixels. Filling takes memory in proportion."""
+"""The most pixels that an outline may run, since filling takes memory in proportion."""
 FARTHEST_POINT = 1_000_000
 ELLIPSE_POINTS = 90
 THINNEST_PLACE = 10
-"""In pixels: the width that annotation tools give to a line or a point."""
+"""The width in pixels that annotation tools give to a line or a point."""
 LONGEST_NUMBER = 7
-"""In characters of five bits."""
+"""The most characters, of five bits each, in one number of a COCO run-length string."""
 
 
 class Region(NamedTuple):
@@ -48,7 +48,7 @@ class Region(NamedTuple):
 
 
 def points_of(numbers: ArrayLike) -> NDArray[np.float64]:
-    """(n, 2), from pairs or a flat list."""
+    """Points (n, 2), from pairs or from a flat list."""
     points = np.asarray(numbers, np.float64).reshape(-1, 2)
     if not (np.abs(points) < FARTHEST_POINT).all():
         raise ValueError("a point is far outside the image")
@@ -75,7 +75,7 @@ def box_around(numbers: ArrayLike, size: Size) -> Region:
 
 
 def box_corners(width: float, height: float) -> NDArray[np.float64]:
-    """Of a box that starts at the origin."""
+    """The corners of a box that starts at the origin."""
     return np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64)
 
 

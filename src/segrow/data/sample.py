@@ -18,7 +18,7 @@ MOST_SEGMENTS = 2**14
 LARGEST_VALUE = np.iinfo(np.int64).max
 
 UNLABELLED = -1
-"""None of the labelled classes: an old class, a future class or nothing."""
+"""A pixel of none of the labelled classes: of an old class, a future class or nothing."""
 IGNORE = -2
 """Void or padding: never a target, never scored."""
 
@@ -28,7 +28,7 @@ class Segment:
     name: str
     crowd: bool = False
     score: float | None = field(default=None, compare=False, repr=False)
-    """Of a predicted segment, its class probability. Stored runs hold digests of the repr."""
+    """A predicted segment's class probability. Stored runs hold digests of the repr."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Labels:
     def from_mask(
         cls, mask: NDArray[Any], meanings: Mapping[int, str | None], source: object
     ) -> Self:
-        """One segment a class. `meanings` gives each mask value's class, or None for IGNORE."""
+        """Labels with one segment a class. `meanings` has each value's class, or None to ignore."""
         lengths, along = runs_of(mask)
         values = [int(value) for value in np.unique(along)]
         if strays := [str(value) for value in values if value not in meanings]:
@@ -64,7 +64,7 @@ class Labels:
         labelled: Iterable[str],
         ignored: NDArray[np.bool_],
     ) -> Self:
-        """`segments` gives the segment of some mask values. The other pixels are UNLABELLED."""
+        """Labels in which `segments` names some mask values, and the rest is UNLABELLED."""
         return cls.from_runs(mask.shape, runs_of(mask, ignored), segments, labelled)
 
     @classmethod
@@ -75,7 +75,7 @@ class Labels:
         segments: Mapping[int, Segment],
         labelled: Iterable[str],
     ) -> Self:
-        """The same from the runs' lengths, their values, and whether they are ignored."""
+        """Labels from runs of pixels: their lengths, their values, and whether they are ignored."""
         if len(segments) > MOST_SEGMENTS:
             raise SegrowError(
                 f"An image has {len(segments)} segments. The limit is {MOST_SEGMENTS}."
@@ -94,7 +94,7 @@ class Labels:
         return look_up(np.array([*values, ignore, unlabelled], np.int16), self.ids)
 
     def segment_areas(self) -> list[int]:
-        """Pixels a segment."""
+        """Each segment's number of pixels."""
         lengths, ids = runs_of(self.ids)
         counts = count_runs(ids - IGNORE, lengths, len(self.segments) - IGNORE)
         return [int(count) for count in counts[-IGNORE:]]
@@ -112,7 +112,7 @@ class Labels:
         return look_up(np.array([*chosen, False, False]), self.ids)
 
     def joined(self, things: Collection[str]) -> "Labels":
-        """One segment for each class outside `things`, with its best score, and none is empty."""
+        """A copy with no empty segment, and one for each class of stuff, at its best score."""
         kept: dict[object, tuple[int, Segment]] = {}
         positions = []
         areas = self.segment_areas()
@@ -129,7 +129,7 @@ class Labels:
         return replace(self, ids=ids, segments=tuple(segment for _, segment in kept.values()))
 
     def without_crowds(self) -> "Labels":
-        """Crowds become IGNORE."""
+        """A copy in which crowds are IGNORE."""
         positions = [IGNORE if s.crowd else index for index, s in enumerate(self.segments)]
         return replace(self, ids=self.paint(positions, unlabelled=UNLABELLED, ignore=IGNORE))
 
@@ -157,7 +157,7 @@ class Sample:
     image: Pixels
     labels: Labels
     things: frozenset[str] | None = None
-    """For a sample made with instances, the classes whose objects are told apart."""
+    """The classes whose objects are told apart, in a sample that was made with instances."""
 
     def __post_init__(self) -> None:
         if self.image.shape[:2] != self.labels.ids.shape:

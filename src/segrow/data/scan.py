@@ -7,7 +7,7 @@ from functools import partial
 
 from segrow.data.dataset import Dataset
 from segrow.data.sample import IGNORE
-from segrow.data.summaries import ImageSummary, KeptEntries, photo_digest
+from segrow.data.summaries import ImageSummary, SummaryCache, photo_digest
 from segrow.utils.distributed import process_group
 from segrow.utils.errors import MOST_LISTED, SegrowError, listed
 from segrow.utils.progress import log, read_ahead, track
@@ -16,10 +16,7 @@ from segrow.utils.progress import log, read_ahead, track
 def scan_checked(
     data: Dataset, *others: Dataset, classes: Sequence[str] | None = None
 ) -> list[ImageSummary]:
-    """Each sample's entry, as if only `classes` were labelled.
-
-    Raises one error for all problems, those of `others` too.
-    """
+    """Summarise `data` for `classes`, or raise one error for all problems in it and in `others`."""
     wanted = data.classes if classes is None else classes
     # The counts of a mask's classes do not depend on each other, so one scan serves every step.
     found, problems = _recalled(data.only(wanted) if data.has_shapes else data), list[str]()
@@ -33,7 +30,7 @@ def scan_checked(
 
 
 def scan(data: Dataset, *, objects: bool = False) -> list[ImageSummary | str]:
-    """Each sample's entry, or its problem. With `objects`, segments are those of its instances."""
+    """Each sample's summary, or its problem. With `objects`, its instances are its segments."""
 
     def inspect_share(indices: Sequence[int]) -> Iterator[ImageSummary | str]:
         results = read_ahead(partial(_inspect, data, objects), indices)
@@ -43,8 +40,8 @@ def scan(data: Dataset, *, objects: bool = False) -> list[ImageSummary | str]:
 
 
 def _recalled(data: Dataset) -> list[ImageSummary | str]:
-    """`survey`, reading only the samples that have changed since the last one."""
-    kept = KeptEntries(data)
+    """Scan `data`, reading only the samples that have changed since the last scan."""
+    kept = SummaryCache(data)
     known: dict[int, ImageSummary | str] = {**process_group().lead(kept.current)}
     unknown = [index for index in range(len(data)) if index not in known]
     fresh = dict(zip(unknown, scan(data.subset(unknown)), strict=True))

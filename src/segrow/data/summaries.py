@@ -1,4 +1,4 @@
-"""What a census notes of one image, and keeping those notes from one run to the next."""
+"""What a scan finds in one image, and keeping those summaries from one run to the next."""
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping
@@ -22,7 +22,7 @@ FEWEST_IMAGES_KEPT = 100
 class ImageSummary:
     size: tuple[int, int]
     pixels: Mapping[str, int]
-    """For each class that shows."""
+    """The number of pixels of each class that shows."""
     segments: Mapping[str, int]
     ignored: int
     digest: str
@@ -53,19 +53,19 @@ def photo_digest(image: Pixels) -> str:
 KEPT = TypeAdapter(dict[str, tuple[str, ImageSummary]])
 
 
-class KeptEntries:
+class SummaryCache:
     """A data set's entries in the cache folder. Each holds until one of its files changes."""
 
     def __init__(self, data: Dataset) -> None:
         texts = [one for r in data.records[:1] for one in r.sources if isinstance(one, str)]
         place = str(Path(data.name).absolute())
         key = digest([version("segrow"), place, [*data.names.items()], texts])
-        self._file, self._records = cache_folder() / "segrow-census" / f"{key}.json", data.records
+        self._file, self._records = cache_folder() / "segrow-scans" / f"{key}.json", data.records
         self._kept: dict[str, tuple[str, ImageSummary]] = {}
         self._stamps: list[str | None] = []
 
     def current(self) -> dict[int, ImageSummary]:
-        """By position in the data set. Call it before reading what is then given to `add`."""
+        """The summaries that are still true, by position. Call it before reading new samples."""
         with suppress(OSError, ValueError):
             self._kept = KEPT.validate_json(self._file.read_bytes())
         state = lru_cache(_state)  # One annotation file may serve every image.

@@ -19,7 +19,7 @@ REDUCED_OR_MASK = 0b101
 PILLOW_MODES: dict[int, str] = {PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
 TURNS = {3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}
 MIRRORED = (2, 4, 5, 7)
-"""By EXIF orientation: whether to mirror a stored page, and then its quarter turns to the left."""
+"""For each EXIF orientation, whether to mirror a page, and then its quarter turns to the left."""
 
 
 class Stack(NamedTuple):
@@ -95,7 +95,7 @@ class Stack(NamedTuple):
 
 
 def stacks_in(file: TiffFile) -> list[Stack]:
-    """Without thumbnails, overviews and transparency masks."""
+    """The stacks of pages in a file, without thumbnails, overviews and transparency masks."""
     stacks = [Stack(series, series.keyframe, _axes(series)) for series in file.series]
     if not stacks or _is_cut_short(file):
         raise ValueError("it is cut short")

@@ -12,7 +12,7 @@ from segrow.data.sample import IGNORE, Sample
 
 PADDING_COLOUR = (124, 116, 104)
 HUE_RANGE = 36
-"""At a colour jitter of 1, of OpenCV's 180 steps."""
+"""How far hue varies at a colour jitter of 1, in OpenCV's 180 steps."""
 
 
 def resize_sample(sample: Sample, size: tuple[int, int]) -> Sample:

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from segrow.methods.base import (
     EXCLUSIVE,
     LEARNED,
+    LIGHT,
     PATCH,
     PER_PIXEL,
     PROMPTED,
-    QUERIES,
     SELECTED,
     SEPARATE,
     Component,
+    Tuning,
 )
 from segrow.methods.baselines.balconpas import Backtrace, balanced_mask_classification
 from segrow.methods.baselines.cil import labels_or_teacher
@@ -51,9 +53,10 @@ class Method:
     components: tuple[type[Component], ...] = ()
     objective: Objective = cross_entropy
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """What makes it this method. They win over the user's."""
+    """The settings that define the method. They win over the user's."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """What it starts from, such as the network that it needs."""
+    """The settings that the method starts from, such as the network that it needs."""
+    tuning: Tuning = field(default_factory=dict)
 
     def fits(self, family: str) -> bool:
         return all(family in kind.families for kind in self.components)
@@ -69,7 +72,8 @@ BEST_METHODS = {
     EXCLUSIVE: "comformer",
     PROMPTED: "eclipse",
 }
-"""The default for each family of networks. None of them stores pixels of training images."""
+"""The default method for each family of networks. None stores pixels of training images."""
+BEST_FOR_MODELS = {(LIGHT, SELECTED): "simcis-plus"}
 
 _SSUL = Method(
     (Ssul,), binary_cross_entropy, {"later.freeze_batch_norm": True}, {"network.heads": "separate"}
@@ -87,7 +91,10 @@ PER_PIXEL_METHODS = {
     "saf": Method((PseudoLabels, Saf)),
     "saf-unaligned": Method((PseudoLabels, Saf), settings={"saf.align": False}),
     "saf-plus": Method((Saf, Collage, UnbiasedDistillation), new_or_not, {"saf.alpha": 0}),
-    "plop": Method((SurePseudoLabels, LocalPod)),
+    "plop": Method(
+        (SurePseudoLabels, LocalPod),
+        tuning={"deeplab*": {"later": {"learning_rate": 1e-4, "classifier_rate": 300}}},
+    ),
     "ssul": _SSUL,
     "ssul-m": replace(_SSUL, components=(Ssul, SsulMemory)),
     "ewf": Method(
@@ -100,37 +107,45 @@ PER_PIXEL_METHODS = {
 
 
 def _for_queries(
-    *components: type[Component], objective: Objective = mask_classification, **more: Any
+    *components: type[Component],
+    objective: Objective = mask_classification,
+    light: Tree | None = None,
+    **more: Any,
 ) -> Method:
-    return Method((OldRows, *components), objective, **more)
+    """A method for query networks, whose tuning for the light one is `light`."""
+    return Method((OldRows, *components), objective, tuning={f"{LIGHT}/*": light or {}}, **more)
 
+
+# With nothing to show them the old classes, fast new rows would take over their lookalikes.
+_SLOWER_ROWS = {"later.classifier_rate": 1500}
+_SIMCIS = (MaskPseudoLabels, ConsistentSelection, VirtualQueries)
 
 QUERY_METHODS = {
     "finetune": _for_queries(),
-    JOINT: _for_queries(),
-    "pseudo": _for_queries(MaskPseudoLabels),
+    JOINT: _for_queries(light={"network.threshold": 0.1}),
+    "pseudo": _for_queries(MaskPseudoLabels, light=_SLOWER_ROWS),
     "replay": _for_queries(MaskPseudoLabels, Replay),
-    "csl": _for_queries(MaskPseudoLabels, ConsistentSelection),
+    "csl": _for_queries(MaskPseudoLabels, ConsistentSelection, light=_SLOWER_ROWS),
     "vq": _for_queries(MaskPseudoLabels, VirtualQueries),
-    "simcis": _for_queries(MaskPseudoLabels, ConsistentSelection, VirtualQueries),
+    "simcis": _for_queries(*_SIMCIS),
     "simcis-plus": _for_queries(
-        MaskPseudoLabels,
-        ConsistentSelection,
-        VirtualQueries,
-        Imprint,
-        defaults={"first.vq.length": 64},
+        *_SIMCIS, Imprint, defaults={"first.vq.length": 64}, light={"network.threshold": 0.15}
     ),
     "mib": _for_queries(
         QueryDistillation,
         objective=unbiased_mask_classification,
         settings={"distil.adaptive": False},
         defaults=_COMFORMER,
+        light={"distil.weight": 20},
     ),
-    "plop": _for_queries(MaskPseudoLabels, LocalPod, defaults=_COMFORMER),
+    "plop": _for_queries(
+        MaskPseudoLabels, LocalPod, defaults=_COMFORMER, light={"later.classifier_rate": 1000}
+    ),
     "comformer": _for_queries(MaskPseudoLabels, QueryDistillation, defaults=_COMFORMER),
     "eclipse": _for_queries(
         PromptTuning,
         defaults={"network.form": "prompted", "later": {"class_weight": 10, "learning_rate": 5e-4}},
+        light={"first.class_weight": 5},
     ),
     "balconpas": _for_queries(
         MaskPseudoLabels,
@@ -157,7 +172,16 @@ def add_method(name: str, *components: type[Component], objective: Objective | N
 
 
 def methods_for(family: str) -> dict[str, Method]:
-    return QUERY_METHODS if family in QUERIES else PER_PIXEL_METHODS
+    return QUERY_METHODS if family.endswith("-query") else PER_PIXEL_METHODS
+
+
+def best_method(model: str, family: str) -> str:
+    return BEST_FOR_MODELS.get((model, family)) or BEST_METHODS.get(family, "finetune")
+
+
+def tuned(tuning: Tuning, model: str, family: str) -> list[Mapping[str, Any]]:
+    """The layers of `tuning` that apply to a model."""
+    return [layer for key, layer in tuning.items() if fnmatchcase(f"{model}/{family}", key)]
 
 
 def continued_method(last: str, family: str) -> str | None:
@@ -168,7 +192,7 @@ def continued_method(last: str, family: str) -> str | None:
 
 
 def method_defaults(name: str, family: str) -> Tree:
-    """Those of `a` or `a+b`, which may change the network's family to a related one."""
+    """The defaults of method `a` or `a+b`, which may change the network's family."""
     parts = (methods_for(family).get(part, Method()) for part in name.split("+"))
     return merge(*(part.defaults for part in parts))
 
@@ -199,4 +223,7 @@ def find_method(name: str, family: str) -> Method:
         )
     objectives = [part.objective for part in parts]
     objective = cross_entropy if cross_entropy in objectives else objectives[0]
-    return Method(components, objective, merge(*(part.settings for part in parts)))
+    settings, defaults = (merge(*(getattr(p, k) for p in parts)) for k in ("settings", "defaults"))
+    patterns = dict.fromkeys(key for part in parts for key in part.tuning)
+    tuning = {key: merge(*(part.tuning.get(key, {}) for part in parts)) for key in patterns}
+    return Method(components, objective, settings, defaults, tuning)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -14,8 +15,11 @@ from torch.nn import functional
 
 from segrow.data.sample import IGNORE, Sample
 from segrow.models.dino.network import Patches
+from segrow.models.mask2former.decoder import Decoder, QueryOutput
+from segrow.models.mask2former.matcher import Matching, match
 from segrow.models.segmenter import Segmenter
 from segrow.models.transfer import send
+from segrow.utils.distributed import process_group
 from segrow.utils.errors import SegrowError, listed
 from segrow.utils.settings import Settings
 
@@ -28,6 +32,14 @@ DENSE = (PER_PIXEL, PATCH)
 """The families that classify pixels by a softmax."""
 QUERIES = ("selected-query", "learned-query", "exclusive-query", "prompted-query")
 SELECTED, LEARNED, EXCLUSIVE, PROMPTED = QUERIES
+LIGHT = "mask2former-dino-s"
+
+Tuning = Mapping[str, Mapping[str, Any]]
+"""Settings that were measured to be best, under a pattern that "model/family" must match."""
+
+
+def step_rng(seed: int, number: int, *purpose: int) -> np.random.Generator:
+    return np.random.default_rng([seed, number, *purpose])
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class Step:
     """All that a component may know of a step."""
 
     number: int
-    """From 1."""
+    """The step's number, from 1."""
     classes: tuple[str, ...]
     """The classes that this step labels."""
     samples: Sequence[Sample]
@@ -45,20 +57,20 @@ class Step:
     """The frozen model of the step before."""
     seed: int
     epoch: Callable[[], Iterator["Batch"]] = lambda: iter(())
-    """One pass over `samples` in augmented batches, for statistics. Each process sees all."""
+    """Makes one pass over `samples` in augmented batches, for statistics. Each process sees all."""
     components: Sequence["Component"] = ()
-    """The method's."""
+    """All components of the step's method."""
 
     def component(self, kind: type[Kind]) -> Kind | None:
         return next((one for one in self.components if isinstance(one, kind)), None)
 
     @property
     def old_rows(self) -> list[int]:
-        """Of the classes that this step does not label."""
+        """The classifier rows of the classes that this step does not label."""
         return [row for name, row in self.student.rows.items() if row and name not in self.classes]
 
     def refuse_known_classes(self, method: str, advice: str = "") -> None:
-        """For a method that leaves the old classes as they are."""
+        """Raise an error if the step labels an old class, for a method that cannot improve one."""
         if known := [
             name for name in self.classes if self.teacher and name in self.teacher.classes
         ]:
@@ -68,7 +80,7 @@ class Step:
             )
 
     def rng(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.number, *purpose])
+        return step_rng(self.seed, self.number, *purpose)
 
 
 @dataclass(frozen=True)
@@ -88,12 +100,12 @@ class Batch:
     balance: float = 0
     """A pixel's weight in that loss falls with its class's share of the part, to this power."""
     class_weight: float | None = None
-    """Of a query network's class loss."""
+    """The weight of a query network's class loss."""
     seed: int = 0
     progress: float = 0
     """The share of the step's iterations that came before."""
     image_weights: Tensor | None = None
-    """(B,): in a per-pixel supervised loss."""
+    """(B,): each image's weight in a per-pixel supervised loss."""
 
     def with_pixel_rows(self, rows: Tensor) -> "Batch":
         """The batch whose `pixel_rows` are these."""
@@ -115,27 +127,44 @@ class Batch:
         return torch.Generator(self.ids.device).manual_seed(self.seed + purpose)
 
     def to(self, device: torch.device) -> "Batch":
-        moved: Any = {k: send(v, device) for k, v in vars(self).items() if isinstance(v, Tensor)}
-        if isinstance(self.images, Patches):
-            moved["images"] = self.images.to(device)
+        moved: Any = {
+            name: send(value, device) if isinstance(value, Tensor) else value.to(device)
+            for name, value in vars(self).items()
+            if hasattr(value, "to")
+        }
         return replace(self, **moved)
 
 
 class Forward:
     """The networks' outputs on a batch. Each is computed once, and only if it is asked for."""
 
-    def __init__(self, run_student: Callable[[], Any], run_teacher: Callable[[], Any]) -> None:
-        self._run_student, self._run_teacher = run_student, run_teacher
-        self.matching: Any = None
-        """Left by a query network's objective."""
+    def __init__(self, step: Step, inputs: Tensor | Patches, student: Callable[[Any], Any]) -> None:
+        """Wrap a batch's inputs. `student` gives the student's output, with its gradient."""
+        self._step, self._inputs, self._run_student = step, inputs, student
+        self._matching: Matching | None = None
 
     @cached_property
     def student(self) -> Any:
-        return self._run_student()
+        return self._run_student(self._inputs)
 
     @cached_property
     def teacher(self) -> Any:
-        return self._run_teacher()
+        assert self._step.teacher
+        return self._step.teacher.run(self._inputs)
+
+    def matching(self, batch: Batch) -> Matching:
+        """The student's queries paired with the segments of the batch as it is after all edits."""
+        if self._matching is None:
+            own = match_queries(self._step, batch, self.student)
+            count = fmean(process_group().exchange(own.segment_count))
+            self._matching = own._replace(segment_count=count)
+        return self._matching
+
+
+def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
+    settings = step.student.part(Decoder).settings
+    class_weight = batch.class_weight or (4 if settings.selects else 2)
+    return match(output, batch.ids, batch.rows, class_weight, settings.points, batch.generator(0))
 
 
 class Component:
@@ -149,6 +178,7 @@ class Component:
     """Names its section of the settings and of the memory."""
     families: ClassVar[tuple[str, ...]] = DENSE
     settings_type: ClassVar[type[Settings]] = Settings
+    tuning: ClassVar[Tuning] = {}
     keeps_memory: ClassVar[bool] = False
     solves: ClassVar[bool] = False
     """Whether it adds later rows in `begin_step` and fits them in `solve`, with no loop."""
@@ -157,7 +187,7 @@ class Component:
         self.settings = settings
 
     def remember(self, memory: Mapping[str, Tensor]) -> None:
-        """`load_memory`, for a memory that may come from anywhere."""
+        """Call `load_memory`, and report a memory that it cannot read as damaged."""
         try:
             self.load_memory(memory)
         except (KeyError, ValueError, TypeError, RuntimeError, zlib.error):
@@ -198,14 +228,14 @@ class Component:
         return {}
 
     def after_update(self, batch: Batch, forward: Forward) -> None:
-        """Take note of the batch just trained on. `team().exchange` joins the processes' notes."""
+        """Take note of the batch just trained on. Each process sees only its share of it."""
 
     def state(self) -> dict[str, Tensor]:
-        """For a checkpoint: all that `after_update` has changed."""
+        """All that `after_update` has changed, to be kept in a checkpoint."""
         return {}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        """On resuming, after the network's weights are back: take what `state` returned."""
+        """Take back what `state` returned. On resuming, the weights are restored first."""
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         """Update the memory. `samples` are those that were trained on."""
@@ -215,7 +245,7 @@ class Component:
         return {}
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
-        """For `edit`: remove the classes of `rows` from the memory. `names` renames all others."""
+        """Remove the classes of `rows` from the memory and rename the others, for `edit`."""
 
 
 def inflate(packed: Tensor) -> bytes:

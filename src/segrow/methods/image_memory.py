@@ -29,7 +29,7 @@ class Contents(BaseModel):
     anchor: str | None = None
     """The class that the centroids are of."""
     counts: dict[str, int] = {}
-    """For BalConpas: each class's segments in all data so far."""
+    """Each class's number of segments in all data so far, which BalConpas needs."""
 
 
 class MemorySettings(Settings):
@@ -69,7 +69,7 @@ class ImageMemory(Component):
         return StoredImage.pack(sample, self.settings.quality, whole=True)
 
     def hold(self, step: Step, images: list[StoredImage]) -> None:
-        """For a memory that chooses by class: replace all that it holds."""
+        """Replace all that the memory holds, for a method that chooses its images by class."""
         self.contents.shelves = [Shelf(step_size=len(step.samples), images=images)]
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
@@ -96,7 +96,7 @@ class ImageMemory(Component):
 
 
 def shares(step_sizes: Sequence[int], budget: int) -> list[int]:
-    """Eq. 1 in whole numbers that sum to `budget`. While it lasts, no step is left with none."""
+    """Share `budget` among the steps by Eq. 1, in whole numbers, leaving none empty if it can."""
     exact = [budget * size / sum(step_sizes) for size in step_sizes]
     given = [0] * len(step_sizes)
     for _ in range(min(budget, sum(step_sizes))):

@@ -1,14 +1,25 @@
 """Mask pseudo-labels: the teacher's confident segments join the targets of a query network."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from pydantic import Field
 from torch.nn.utils.rnn import pad_sequence
 
 from segrow.data.sample import IGNORE, UNLABELLED
-from segrow.methods.base import EXCLUSIVE, LEARNED, SELECTED, Batch, Component, Forward, Step
-from segrow.models.mask2former.decoder_base import QueryOutput
+from segrow.methods.base import (
+    EXCLUSIVE,
+    LEARNED,
+    LIGHT,
+    SELECTED,
+    Batch,
+    Component,
+    Forward,
+    Step,
+    Tuning,
+)
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.inference import LEAST_SHARE_WON, find_segments
 from segrow.models.network import Segments
 from segrow.utils.settings import Settings
@@ -20,7 +31,7 @@ class MaskPseudoSettings(Settings):
     threshold: float | None = Field(default=None, ge=0, le=1)
     """The score that a segment needs. By default 0.35, or 0 if every pixel has some class."""
     least_share: float = Field(default=LEAST_SHARE_WON, ge=0, le=1)
-    """Of its mask, that a segment must keep against the labels and its rivals."""
+    """The share of its mask that a pseudo-label must keep against the labels and its rivals."""
     on_stored: bool = True
     """Whether images from a memory are labelled too."""
 
@@ -30,6 +41,7 @@ class MaskPseudoLabels(Component):
     families = (SELECTED, LEARNED, EXCLUSIVE)
     settings_type = MaskPseudoSettings
     settings: MaskPseudoSettings
+    tuning: ClassVar[Tuning] = {f"{LIGHT}/*": {"masks.threshold": 0.3}}
 
     def begin_step(self, step: Step) -> None:
         self._step, student = step, step.student

@@ -1,7 +1,6 @@
 """The supervised losses."""
 
 from collections.abc import Callable
-from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -10,13 +9,10 @@ from torch.nn import functional
 from segrow.methods.base import IGNORED_ROW, Batch, Forward, Step
 from segrow.models.mask2former.class_losses import ClassLoss
 from segrow.models.mask2former.criterion import supervised_losses
-from segrow.models.mask2former.decoder_base import QueryOutput
-from segrow.models.mask2former.matcher import Matching, match
-from segrow.models.mask2former.settings import Mask2FormerSettings
+from segrow.models.mask2former.decoder import Decoder
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
 from segrow.models.transfer import send
-from segrow.utils.distributed import process_group
 
 RAREST_SHARE = 0.002
 
@@ -29,7 +25,7 @@ def cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
 
 
 def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor:
-    """MiB's: an unlabelled pixel may be any class that the step does not label."""
+    """MiB's loss, in which an unlabelled pixel may be any class that the step does not label."""
     log_p = log_probabilities(batch, forward.student)
     return weighted_nll(with_hidden_as_unlabelled(log_p, step, 1), batch)
 
@@ -37,28 +33,13 @@ def unbiased_cross_entropy(step: Step, batch: Batch, forward: Forward) -> Tensor
 def mask_classification(
     step: Step, batch: Batch, forward: Forward, class_loss: ClassLoss | None = None
 ) -> Tensor:
-    """Mask2Former's: class, mask and box losses on the queries that match a segment."""
-    output, matching = forward.student, match_queries(step, batch, forward.student)
-    matching = matching._replace(
-        segment_count=fmean(process_group().exchange(matching.segment_count))
-    )
-    forward.matching, points = matching, query_settings(step).points
+    """Mask2Former's class, mask and box losses, on the queries that match a segment."""
+    output, matching = forward.student, forward.matching(batch)
+    points = step.student.part(Decoder).settings.points
     losses = supervised_losses(output, batch.ids, matching, points, batch.generator(1), class_loss)
     if output.penalty is not None:
         losses["penalty"] = output.penalty
     return torch.stack(list(losses.values())).sum()
-
-
-def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
-    settings = query_settings(step)
-    class_weight = batch.class_weight or (4 if settings.selects else 2)
-    return match(output, batch.ids, batch.rows, class_weight, settings.points, batch.generator(0))
-
-
-def query_settings(step: Step) -> Mask2FormerSettings:
-    settings = step.student.network.settings
-    assert isinstance(settings, Mask2FormerSettings)
-    return settings
 
 
 def full_size(output: PixelOutput, batch: Batch) -> Tensor:
@@ -82,7 +63,7 @@ def weighted_nll(log_p: Tensor, batch: Batch) -> Tensor:
 
 
 def weighted_mean(costs: Tensor, batch: Batch) -> Tensor:
-    """Of costs (B, h, w): each part's mean over the pixels that count, times the part's weight."""
+    """The weighted sum over the batch's parts, of each part's mean of the pixels' `costs`."""
     if batch.image_weights is not None:
         costs = costs * batch.image_weights[:, None, None]
     terms, parts = [], len(batch.weights)

@@ -60,7 +60,7 @@ class StoredImage(BaseModel):
         return Sample(self.id, pixels[..., :3] * (alpha > 0)[..., None], labels)
 
     def keeping(self, names: Mapping[str, str]) -> "StoredImage | None":
-        """With classes renamed, and the pixels of all others erased. None if none is left."""
+        """A copy with classes renamed and all others erased, or None if no pixel is left."""
         part = self.unpack()
         erased = part.labels.mask_of({s.name for s in self.segments}.difference(names))
         labels = part.labels.relabel(names)

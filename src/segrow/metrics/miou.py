@@ -32,7 +32,7 @@ class ConfusionMatrix:
         self.counts = np.zeros((self._nothing + 1, self._nothing + 1), np.int64)
 
     def add(self, truth: Labels, prediction: NDArray[Any]) -> None:
-        """`prediction` holds positions in the predicted classes. Larger values are unassigned."""
+        """Count one image. `prediction` holds positions in the classes, or larger for none."""
         own = [self._index.get(segment.name, self._nothing) for segment in truth.segments]
         lengths, ids, predicted = runs_of(truth.ids, prediction)
         rows = np.array([*own, self._nothing, self._unlabelled]).take(ids)

@@ -10,14 +10,14 @@ from segrow.metrics.tables import as_html, as_text, scores_table
 
 @dataclass(frozen=True)
 class Scores:
-    """Percentages. A class or a group with nothing to score is None."""
+    """Scores in percent. A class or a group with nothing to score has None."""
 
     metric: str
     classes: dict[str, float | None]
     base_classes: frozenset[str] | None = None
     """The classes of step 1, if known."""
     details: dict[str, Any] = field(default_factory=dict)
-    """For PQ: SQ and RQ, and all three for things, for stuff and for each class."""
+    """The parts of PQ: SQ and RQ, and all three for things, for stuff and for each class."""
 
     @property
     def all(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Scoring predictions on a whole split, which the processes of a team share."""
+"""Scoring predictions on a whole split, which several processes may share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from segrow.utils.errors import SegrowError, listed
 from segrow.utils.progress import track
 
 MaskPairs = Callable[[Sequence[int]], Iterable[tuple[Labels, NDArray[Any]]]]
-"""For positions in the split: the truth, and each pixel's position in the predicted classes."""
+"""Gives the truth and the predicted mask of the images at some positions in a split."""
 SegmentPairs = Callable[[Sequence[int]], Iterable[tuple[Labels, Labels]]]
 
 

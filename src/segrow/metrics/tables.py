@@ -7,7 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 Table = Sequence[Sequence[str]]
-"""A header, then rows."""
+"""A table's cells: a header, then rows."""
 
 
 def figure(score: float | None) -> str:
@@ -15,7 +15,7 @@ def figure(score: float | None) -> str:
 
 
 def scores_table(scores: Mapping[str, Any]) -> Table:
-    """One evaluation, in the form of `eval --json`."""
+    """The table of one evaluation, which is given in the form of `eval --json`."""
     groups = ("base", "new", "all") if scores["new"] is not None else ("all",)
     if scores["metric"] == "miou":
         named = {**scores["classes"], **{f"mean ({group})": scores[group] for group in groups}}

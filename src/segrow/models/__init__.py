@@ -9,6 +9,7 @@ import torch
 from segrow.data.sample import TASKS, Task
 from segrow.models.deeplab import DeepLabSettings, DeepLabV3
 from segrow.models.dino.network import Dino, DinoSettings
+from segrow.models.mask2former.light import LightMask2Former
 from segrow.models.mask2former.network import Mask2Former
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.network import Network, NetworkSettings
@@ -22,10 +23,8 @@ class Architecture:
     defaults: Mapping[str, Any]
     """Settings of every step, and under `first` and `later` those of some."""
     tasks: tuple[Task, ...] = ("semantic",)
-    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By family or by method, where the best settings differ from `defaults`."""
-    best_methods: Mapping[str, str] = field(default_factory=dict)
-    """By family, where another method than the family's usual one was measured to be best."""
+    by_family: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Settings for the network's other forms, where the best differ from `defaults`."""
 
     def build(self, settings: NetworkSettings, class_count: int, *, pretrained: bool) -> Network:
         make: Any = self.network
@@ -71,11 +70,8 @@ def _deeplab(backbone: str) -> Architecture:
             "freeze_batch_norm": True,
         },
     }
-    tuning = {
-        "plop": {"later": {"learning_rate": 1e-4, "classifier_rate": 300}},
-        "separate-head": {"later": {"learning_rate": 1e-2, "classifier_rate": 2}},
-    }
-    return Architecture(DeepLabV3, DeepLabSettings, defaults, tuning=tuning)
+    separate = {"later": {"learning_rate": 1e-2, "classifier_rate": 2}}
+    return Architecture(DeepLabV3, DeepLabSettings, defaults, by_family={"separate-head": separate})
 
 
 def _mask2former(backbone: str) -> Architecture:
@@ -117,30 +113,15 @@ def _light_mask2former(backbone: str) -> Architecture:
         "weight_decay": 0.05,
         "decay_vectors": False,
         "clip_norm": 1,
-        "old_rows": {"rate": 2e-4},
-        "vq": {"per_image": 40},
-        "csl": {"weight": 8},
-        "masks": {"threshold": 0.3},
         # At the published class weight, a short schedule leaves duplicates sharing one score.
         "class_weight": 24,
         "first": {"learning_rate": 1e-3, "classifier_rate": 10, "batch_size": 8, "epochs": 20},
         "later": {"learning_rate": 2e-6, "classifier_rate": 5000, "batch_size": 4, "epochs": 8},
     }
-    later = {"learning_rate": 3e-6, "classifier_rate": 3000, "old_rows.rate": 0.01}
+    later = {"learning_rate": 3e-6, "classifier_rate": 3000}
     unselected = {"class_weight": 2, "network.threshold": 0.3, "later": later}
-    tuning: dict[str, Mapping[str, Any]] = {
-        **{f"{form}-query": unselected for form in ("learned", "exclusive", "prompted")},
-        # With nothing to show them the old classes, fast new rows would take over their lookalikes.
-        "pseudo": {"later.classifier_rate": 1500},
-        "csl": {"later.classifier_rate": 1500},
-        "plop": {"later.classifier_rate": 1000},
-        "mib": {"distil.weight": 20},
-        "eclipse": {"first.class_weight": 5},
-        "simcis-plus": {"network.threshold": 0.15},
-        "joint": {"network.threshold": 0.1},
-    }
-    best = {"selected-query": "simcis-plus"}
-    return Architecture(Mask2Former, FrozenMask2FormerSettings, defaults, TASKS, tuning, best)
+    by_family = {f"{form}-query": unselected for form in ("learned", "exclusive", "prompted")}
+    return Architecture(LightMask2Former, FrozenMask2FormerSettings, defaults, TASKS, by_family)
 
 
 # torchvision's weights, which the papers use, also adapt far sooner than timm's newer ones.

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None) -> Tensor:
-    """Of (B, heads, n, C). `allowed` (B, 1, queries, keys) must leave each query some key."""
+    """Attention over (B, heads, n, C). `allowed` (B, 1, queries, keys) leaves no query empty."""
     if not (queries.is_cpu and queries.dtype == torch.bfloat16):
         return functional.scaled_dot_product_attention(queries, keys, values, allowed)
     # On a CPU, PyTorch's fused kernel takes twice as long in bf16.

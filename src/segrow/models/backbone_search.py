@@ -79,7 +79,7 @@ def _local(file: Path, recorded: WeightSource) -> WeightSource:
 
 
 def _is_vit(file: Path) -> bool:
-    """From its header alone, since other weights may be very large."""
+    """Whether a weights file holds a ViT, judged by its header since it may be very large."""
     with suppress(OSError, SafetensorError):
         if file.is_file():
             with safe_open(file, "pt") as tensors:

@@ -87,7 +87,7 @@ def create_timm_model(source: WeightSource, **options: Any) -> Any:
 
 
 def _weights_in(file: Path) -> dict[str, Any]:
-    """As keys of timm's configuration. Older releases would run the code in a pickled file."""
+    """The timm configuration that loads `file`. Older releases would run a pickle's code."""
     if file.suffix in (".safetensors", ".npz"):
         return {"file": str(file), "custom_load": file.suffix == ".npz"}
     if not (tensors := timm.models.load_state_dict(str(file), weights_only=True)):
@@ -112,7 +112,7 @@ def cached_revisions(name: str) -> list[str]:
 
 
 def _repository(name: str) -> str:
-    """Its name on the hub, if it has one."""
+    """A timm model's name on the hub, if it has one."""
     try:
         found = timm.models.get_pretrained_cfg(name)
     except RuntimeError:  # An unknown tag, which building the model reports.

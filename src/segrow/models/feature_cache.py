@@ -22,7 +22,7 @@ RECENT = 8
 
 
 class FeatureCache:
-    """When it is full, the entries used longest ago go. Any entry can be computed again."""
+    """Features on disk. When it is full, those used longest ago go, to be computed again."""
 
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self._folder, self._most_bytes = folder, most_bytes

@@ -34,6 +34,7 @@ MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safe
 HOST = "host.onnx"
 PIXELS = "pixels"
 """The key under which a memory keeps pixels of training images."""
+FORMAT_1_KEYS = {"graft/witnesses": "graft/held_out", "graft/deviation": "graft/std"}
 PHOTO_DIGITS, MOST_PHOTOS_RECORDED = 8, 2000
 
 Memory = Mapping[str, Mapping[str, Tensor]]
@@ -50,17 +51,17 @@ class Review(BaseModel):
     learned: dict[str, float | None]
     """The score of each of the step's classes."""
     ranges: dict[str, tuple[float, float]] = {}
-    """Where each one's IoU on other photos is likely to lie, if enough of the images show it."""
+    """Where each class's IoU on other photos is likely to lie, if enough of the images show it."""
     photos: dict[str, int] = {}
-    """How many of the images show each one."""
+    """How many of the scored images show each class."""
     was: dict[str, float | None] = {}
-    """For those that the old model had, its score on the same images."""
+    """The old model's score on the same images, for the classes that it had."""
     missed: dict[str, float | None] = {}
     """The share of each one's errors that are its own pixels missed, and not others claimed."""
     moved: dict[str, float | None]
     """How much of each old class's area went to another class, leaving out corrected mistakes."""
     moved_in_memory: dict[str, float | None]
-    """The same for stored features that were not trained on."""
+    """How much of each old class's held-out stored features went to another class."""
     before: dict[str, Any] | None = None
     """The old model's scores on the data given to check on."""
     after: dict[str, Any] | None = None
@@ -76,13 +77,13 @@ class StepRecord(BaseModel):
     seconds: float
     memory_bytes: int
     scores: dict[str, Any] | None = None
-    """On the held-out split of the step's data, if it has one."""
+    """The scores on the held-out split of the step's data, if it has one."""
     review: Review | None = None
-    """Set by `learn`."""
+    """What the step gained and cost, if `learn` took it."""
     photos: str = ""
-    """Set by `train` and `learn`: the first images' digests, by which a report marks them."""
+    """The digests of the first training photos, by which a report marks them."""
     fingerprint: str | None = None
-    """Set by `bench`: a digest of all that decided the weights."""
+    """A digest of all that decided the weights, if `bench` took the step."""
 
     def trained_on(self, photo: str) -> bool:
         """Whether the image with this `photo_digest` is among those on record."""
@@ -95,7 +96,7 @@ class LearnedClass(BaseModel):
     thing: bool = False
     dropped: bool = False
     category_id: int | None = None
-    """Its number in the data set that it was learned from, if that numbers its classes."""
+    """The class's number in the data set that it was learned from, if that numbers its classes."""
 
 
 class Manifest(BaseModel):
@@ -149,11 +150,11 @@ class ModelState:
         )
 
     def digest(self) -> str:
-        """Of its weights and memory."""
+        """A digest of the weights and the memory."""
         return tensor_digest(flatten({"": self.segmenter.network.state_dict(), **self.memory}))
 
     def prediction_digest(self) -> str:
-        """Of all that decides its predictions. Saving, loading and moving it do not change that."""
+        """A digest of all that decides predictions, which saving and moving do not change."""
         segmenter, host = self.segmenter, self.segmenter.host
         parts = [
             tensor_digest(segmenter.network.state_dict()),
@@ -283,7 +284,8 @@ def load_state(
         network.load_state_dict(tensors)
     except (RuntimeError, KeyError, IndexError):
         raise SegrowError(f"{folder / WEIGHTS} does not fit {folder / MANIFEST}.") from None
-    memory = unflatten(_read_tensors(folder / MEMORY, manifest))
+    stored = _read_tensors(folder / MEMORY, manifest)
+    memory = unflatten({FORMAT_1_KEYS.get(key, key): tensor for key, tensor in stored.items()})
     things = frozenset(learned.name for learned in manifest.classes if learned.thing)
     network.to(find_device(device)).eval()
     dropped = frozenset(learned.name for learned in manifest.classes if learned.dropped)

@@ -79,7 +79,7 @@ class FrozenBackbone(nn.Module):
 
     @torch.no_grad()
     def _compute(self, image: Tensor, *, bf16: bool) -> Tensor:
-        """(rows, columns, channels), rounded as the cache stores it."""
+        """One image's features (rows, columns, channels), rounded as the cache stores them."""
         vit = _prepared(self._source, image.device, bf16=bf16)
         mean, deviation = (
             torch.tensor(vit.pretrained_cfg[key], device=image.device)[:, None, None]

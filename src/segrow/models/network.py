@@ -1,9 +1,9 @@
-"""What the engine needs from a network, whatever its family."""
+"""The contract of a network, whatever its family."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from segrow.data.images import USUAL_RENDERING, Pixels
 from segrow.data.rendering import Rendering
+from segrow.data.sample import Labels, Task
 from segrow.inference.sizing import Sizing
 from segrow.utils.settings import Settings, Tree
 
@@ -19,8 +20,11 @@ from segrow.utils.settings import Settings, Tree
 class NetworkSettings(Settings):
     """What is fixed when a model is first trained."""
 
+    trains_on: ClassVar[Literal["crops", "patches"]] = "crops"
+    """What the network's training batches are made of."""
+
     backbone: str
-    """A timm model name."""
+    """The backbone's name in timm."""
     weights: str | None = None
     """A local file with the backbone's weights, to use instead of the hub's."""
     revision: str | None = Field(None, pattern=r"^\w[\w.-]*$")
@@ -46,7 +50,7 @@ class NetworkSettings(Settings):
 
     @property
     def for_prediction(self) -> Tree:
-        """Those that training never reads."""
+        """The settings that training never reads."""
         return {}
 
 
@@ -79,8 +83,6 @@ class Network(nn.Module, ABC):
     """To predict, an image is padded to a multiple of this, as training crops are."""
     input_side: int | None = None
     """If set, it takes whole images resized to a square of this side, and never crops."""
-    target_side: int | None = None
-    """If set, it is trained on label maps of this side."""
     recomputes: bool = False
     """Whether, in training, its large parts drop their activations until the backward pass."""
 
@@ -96,8 +98,16 @@ class Network(nn.Module, ABC):
         """The (height, width) that `image` is resized to, for training and for prediction."""
         return self.sizing.working(image.shape[:2])
 
+    def training_output(self, inputs: Any) -> Any:
+        """The output on a training batch, whose form `settings.trains_on` names."""
+        return self(inputs)
+
+    def targets(self, labels: Labels, task: Task, things: frozenset[str]) -> Labels:
+        """A crop's labels in the form that the network's loss takes."""
+        return labels
+
     def distilled_parts(self) -> list[nn.Module]:
-        """Those whose maps feature distillation compares. Of a ReLU, that is its input."""
+        """The modules whose outputs feature distillation compares, or for a ReLU its input."""
         return []
 
     def run_part(self, part: nn.Module, *inputs: Any) -> Any:
@@ -107,7 +117,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def class_parameters(self) -> list[nn.Parameter]:
-        """The classifier's."""
+        """The parameters of the classifier."""
 
     @abstractmethod
     def grow(self, count: int) -> None:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from segrow.data.names import BACKGROUND
 from segrow.data.sample import Labels, Task
 from segrow.inference.host import Host
 from segrow.inference.pipeline import Array, ModelCard, Pipeline
-from segrow.models.dino.network import Patches
 from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
+
+Part = TypeVar("Part")
 
 
 class Predictor(Protocol):
@@ -65,6 +66,10 @@ class Segmenter:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
+    def part(self, kind: type[Part]) -> Part:
+        """The network, or its first module of a type that its family is known to have."""
+        return next(one for one in self.network.modules() if isinstance(one, kind))
+
     def grown(
         self,
         classes: Collection[str],
@@ -85,10 +90,10 @@ class Segmenter:
     def arithmetic(self) -> torch.autocast:
         return autocast(self.precision, self.device)
 
-    def run(self, images: Tensor | Patches) -> Any:
-        """The network's output on a batch, without gradient."""
+    def run(self, inputs: Any) -> Any:
+        """The network's output on a training batch, without gradient."""
         with torch.no_grad(), self.arithmetic():
-            return self.network(images)
+            return self.network.training_output(inputs)
 
     def segment(self, image: Pixels, among: Sequence[str] | None = None) -> NDArray[np.int16]:
         """Each pixel's best class, as a position in `among` or else in `predicted_classes`."""

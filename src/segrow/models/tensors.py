@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def flatten(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Under keys like `part/key`."""
+    """The tensors of all `parts`, under keys like `part/key`."""
     return {f"{name}/{key}": t for name, part in parts.items() for key, t in part.items()}
 
 

@@ -8,34 +8,33 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from segrow.data.dataset import Dataset
-from segrow.data.names import BACKGROUND
 from segrow.data.runs import count_runs, look_up, runs_of
-from segrow.data.sample import UNLABELLED, Sample
+from segrow.data.sample import Sample
 from segrow.data.transforms import resize_image
 from segrow.inference.pictures import fitted, small_overlay
+from segrow.metrics.changes import UNKNOWN, expected_mask, positions, true_mask
 from segrow.models.segmenter import Predictor, Segmenter
 from segrow.report.page import PICTURE_SIDE, Changes, Confusion, View
 from segrow.utils.progress import read_ahead, track
 
 MOST_SHOWN, MOST_CONFUSIONS = 8, 10
 FEWEST_PIXELS, LEAST_PERCENT = 200, 0.5
-UNKNOWN = -1
 
 
 def find_changes(
     before: Predictor | None, after: Predictor, data: Dataset, trained_on: Sequence[bool]
 ) -> Changes:
-    """`trained_on` says of each image whether a step learned from it."""
+    """Compare two models on `data`. `trained_on` says of each image whether a step saw it."""
     classes = after.predicted_classes
     views: list[View] = []
     counts = np.zeros((len(classes) + 1, len(classes) + 1), np.int64)
     for sample in track(read_ahead(data.__getitem__, range(len(data)), 1), len(data), "Reporting"):
         new, old = _mask(after, sample), None
+        wanted = truth = true_mask(sample.labels, classes, has_background=data.has_background)
         if before:
-            old = look_up(
-                _positions([*before.predicted_classes, ""], classes), _mask(before, sample)
-            )
-        truth, wanted = _truth(sample, classes, old, data.has_background)
+            places = positions([*before.predicted_classes, ""], classes)
+            old = look_up(places, _mask(before, sample))
+            wanted = expected_mask(sample.labels, classes, truth, old)
         lengths, should, does = runs_of(wanted, new)
         cells = (should.astype(int) + 1) * (len(classes) + 1) + does % (len(classes) + 1)
         counts += count_runs(cells, lengths, counts.size).reshape(counts.shape)
@@ -68,24 +67,3 @@ def _mask(model: Predictor, sample: Sample) -> NDArray[np.int16]:
     if isinstance(model, Segmenter):
         return model.pipeline().predict(sample.image).mask
     return model.segment(sample.image)
-
-
-def _truth(
-    sample: Sample, classes: Sequence[str], old: NDArray[Any] | None, has_background: bool
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The labels, and the same with the old prediction where that is a class they do not cover."""
-    labels = sample.labels
-    nothing = _positions([BACKGROUND], classes)[0] if has_background else UNKNOWN
-    values = _positions([segment.name for segment in labels.segments], classes)
-    truth = labels.paint(values, unlabelled=nothing, ignore=UNKNOWN)
-    if old is None:
-        return truth, truth
-    uncovered = np.array(
-        [*(name not in labels.labelled and name != BACKGROUND for name in classes), False]
-    )
-    return truth, np.where((labels.ids == UNLABELLED) & look_up(uncovered, old), old, truth)
-
-
-def _positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int16]:
-    places = {name: place for place, name in enumerate(classes)}
-    return np.array([places.get(name, UNKNOWN) for name in names], np.int16)

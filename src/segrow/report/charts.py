@@ -13,7 +13,7 @@ class Chart:
     title: str
     x_name: str
     series: Mapping[int, Sequence[Point]]
-    """By the number of their colour."""
+    """The chart's lines, by the number of their colour."""
     x_ticks: Mapping[float, str]
     y_ticks: Mapping[float, str]
 
@@ -21,7 +21,7 @@ class Chart:
 def chart(
     title: str, x_name: str, series: Mapping[int, Sequence[Point]], *, whole: bool = False
 ) -> Chart:
-    """With `whole`, x is a count."""
+    """Lay out a line chart. With `whole`, x is a count."""
     xs, ys = zip(*(point for points in series.values() for point in points), strict=True)
     across = _ticks(min(xs), max(xs), 1) if whole else _ticks(0, max(xs), 0)
     up = _ticks(min(ys), max(ys), 1)

@@ -37,7 +37,7 @@ def telling_images(entries: Mapping[int, ImageSummary]) -> list[int]:
 
 
 def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
-    """Each object is outlined, unlabelled pixels are dark, and ignored ones are hatched."""
+    """Draw some samples, with objects outlined, unlabelled pixels dark and ignored ones hatched."""
     classes = list(dict.fromkeys(name for data in splits.values() for name in data.classes))
     cells = [
         (f"{split}: {data.records[index].id[-LONGEST_CAPTION:]}", _thumbnail(data[index], classes))
@@ -50,7 +50,7 @@ def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
 def prediction_sheet(
     found: Mapping[str, tuple[Pixels, NDArray[Any]]], classes: Sequence[str]
 ) -> Image.Image:
-    """`found` holds photos and their masks. The key has only the classes that show."""
+    """Draw the photos and masks in `found`, with a key of the classes that show."""
     cells = [
         (id[-LONGEST_CAPTION:], small_overlay(*pair, classes, CELL)) for id, pair in found.items()
     ]

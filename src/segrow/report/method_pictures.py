@@ -16,12 +16,14 @@ from segrow.data.sample import Sample
 from segrow.data.transforms import resize_ids, resize_image, resize_sample
 from segrow.inference.pictures import class_colours, fitted, small_overlay
 from segrow.methods import all_components
+from segrow.methods.base import SELECTED
 from segrow.methods.image_memory import ImageMemory
 from segrow.methods.pseudo import pseudo_labelled
 from segrow.methods.saf.foreground_replay import Saf, centroid, mix
 from segrow.models.folder import ModelState
 from segrow.models.mask2former.inference import class_probabilities
 from segrow.models.mask2former.network import Mask2Former
+from segrow.models.mask2former.simcis_decoder import SimcisDecoder
 from segrow.models.segmenter import Segmenter
 from segrow.report.page import PICTURE_SIDE, Gallery
 
@@ -35,8 +37,7 @@ def galleries(state: ModelState, samples: Sequence[Sample]) -> Iterator[Gallery]
             memory = kind(kind.settings_type())  # type: ignore[arg-type]
             memory.remember(state.memory[name])
             yield from _stored(memory, segmenter, samples)
-    network = segmenter.network
-    if samples and isinstance(network, Mask2Former) and network.settings.selects:
+    if samples and segmenter.network.settings.family == SELECTED:
         pictures = [one for sample in samples for one in _selection(segmenter, sample.image)]
         words = (
             "Queries start from the marked cells, which are coloured by class and large if sure. "
@@ -65,8 +66,7 @@ def _stored(
 
 def _selection(segmenter: Segmenter, image: Pixels) -> Iterator[tuple[str, Image.Image]]:
     """SimCIS's Figures 2 and 3."""
-    network = segmenter.network
-    assert isinstance(network, Mask2Former)
+    network = segmenter.part(Mask2Former)
     (window, working), size = segmenter.pipeline().prepared(image), fitted(image, PICTURE_SIDE)
     padded = tuple(round(size[axis] * window.shape[axis] / working[axis]) for axis in (0, 1))
     batch = torch.from_numpy(window).permute(2, 0, 1)[None].to(segmenter.device)
@@ -86,7 +86,7 @@ def _selection(segmenter: Segmenter, image: Pixels) -> Iterator[tuple[str, Image
         return resize_ids(values.reshape(output.inputs.sizes[-1]), padded)[: size[0], : size[1]]
 
     with torch.no_grad(), segmenter.arithmetic():
-        every = network.selecting_decoder.features_at(output.inputs)[0]
+        every = segmenter.part(SimcisDecoder).features_at(output.inputs)[0]
     finest = every[-output.inputs.values[-1].shape[1] :]
     cells, queries = (
         functional.normalize(t.float(), dim=1).cpu().numpy() for t in (finest, output.queries[0])

@@ -30,7 +30,7 @@ class Confusion(NamedTuple):
 class View(NamedTuple):
     name: str
     percent: float
-    """Of its pixels: those that went wrong or, with no model from before, that are wrong."""
+    """The share of the image that went wrong or, with no model from before, that is wrong."""
     pictures: Mapping[str, Image.Image]
     was_trained_on: bool
 
@@ -50,7 +50,7 @@ class Gallery(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """One model, or one method of a run."""
+    """The report's part on one model, or on one method of a run."""
 
     name: str
     steps: Sequence[Mapping[str, Any]]

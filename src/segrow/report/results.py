@@ -59,7 +59,7 @@ def caption(results: Mapping[str, Any]) -> str:
 
 
 def exported(results: Mapping[str, Any]) -> dict[str, str]:
-    """Each form's text, by its suffix."""
+    """The results table in each exported format, by its file suffix."""
     table, words, sheet = results_table(results), caption(results), io.StringIO()
     # A spreadsheet would read "1-7" as a date, and "=..." as a formula.
     header = ("method", *GROUPS, *table[0][5:])

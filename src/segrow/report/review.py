@@ -15,11 +15,11 @@ MANY_PHOTOS = 16
 """Scored photos of a class, past which more of the same kind add little."""
 
 Review = Mapping[str, Any]
-"""As the manifest holds it."""
+"""A step's review, as the manifest holds it."""
 
 
 def headline(review: Review) -> str:
-    """It gives no score that was measured on training photos, or on too few others."""
+    """Sum up a review, with no score that was measured on training photos or on too few others."""
     metric, sentences = METRICS[review["metric"]], []
     judged = [name for name in review["learned"] if _is_judged(review, name)]
     if judged:
@@ -58,7 +58,7 @@ def cost(before: Mapping[str, float | None], after: Mapping[str, float | None]) 
 
 
 def advice(review: Review) -> Iterator[str]:
-    """For each of the step's classes, whether to use it or what to label next."""
+    """Say of each of the step's classes whether to use it, or what to label next."""
     for name, score in review["learned"].items():
         low, high = review["ranges"].get(name, (score, score))
         if not _is_judged(review, name):

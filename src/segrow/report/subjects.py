@@ -13,16 +13,16 @@ from segrow.utils.files import existing, read_json
 
 RESULTS = "results.json"
 Models = tuple[Predictor | None, ModelState]
-"""Before, and after."""
+"""The models from before and after a step."""
 
 
 @dataclass(frozen=True)
 class Subject:
     name: str
     steps: Sequence[dict[str, Any]]
-    """As in a run's results. A step that was not scored has no `classes`."""
+    """Each step's results as a run has them. One that was not scored has no `classes`."""
     models: Callable[[], Models] | None
-    """They are opened one subject at a time."""
+    """Opens the subject's models, so that only one subject's are held at a time."""
     review: dict[str, Any] | None = None
 
     @classmethod
@@ -42,7 +42,7 @@ class Subject:
 
 
 def run_subjects(run: Path) -> list[Subject]:
-    """Of several seeds, the scores are means and the models are the first run's."""
+    """A subject for each method of a run. With several seeds, the models are the first run's."""
     results = read_json(run / RESULTS)
     try:
         home = run / Path(results.get("runs", [""])[0]).name

@@ -1,4 +1,4 @@
-"""`report`: gather the evidence on each subject, and write the page."""
+"""`report`: run each subject on some images, and write the page."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,1 +1,1 @@
-"""The training loop, and the steps and model folders around it."""
+"""A step: its settings, its batches, the one training loop, checkpoints and the review."""

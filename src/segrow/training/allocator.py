@@ -45,7 +45,7 @@ def keeping_freed_memory() -> Iterator[None]:
 
 
 def _is_tuned_by_user() -> bool:
-    """Such settings cannot be read back, so they could not be restored."""
+    """Whether the environment tunes glibc. Such settings cannot be read back, nor restored."""
     names = ("mmap_threshold", "trim_threshold", "mxfast")
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     return any(name in tunables or f"MALLOC_{name.upper()}_" in os.environ for name in names)

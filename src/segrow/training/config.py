@@ -10,7 +10,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, create_model, field_vali
 
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
-from segrow.methods import BEST_METHODS, Method, all_components, find_method, method_defaults
+from segrow.methods import (
+    BEST_METHODS,
+    Method,
+    all_components,
+    best_method,
+    find_method,
+    method_defaults,
+    tuned,
+)
 from segrow.methods.base import Component
 from segrow.models import Architecture, default_architecture, find_architecture
 from segrow.models.network import NetworkSettings
@@ -29,12 +37,12 @@ class TrainingSettings(Settings):
     task: Task = "semantic"
     seed: int = Field(0, ge=0, lt=2**32)
     iterations: PositiveInt | None = None
-    """By default, enough for `epochs`, and at least `fewest_iterations`."""
+    """The number of updates. By default enough for `epochs`, and at least `fewest_iterations`."""
     fewest_iterations: PositiveInt = 120
     epochs: PositiveFloat
     batch_size: PositiveInt
     crop: int | None = Field(None, ge=48, le=4096)
-    """By default 256, or the images' usual short side if that is less."""
+    """The side of a training crop. By default 256, or the images' usual short side if less."""
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     jitter: float = Field(0.3, ge=0, lt=1)
     """How far brightness and contrast vary."""
@@ -45,13 +53,13 @@ class TrainingSettings(Settings):
     oversampling: float = Field(0, ge=0, le=1)
     """Patches are drawn by their classes' shares of the data to the power of minus this."""
     dropout: float = Field(0, ge=0, lt=1)
-    """Of a patch's feature."""
+    """The share of a patch's feature that is dropped in training."""
     distinct_patches: PositiveInt | None = Field(None, exclude_if=lambda count: count is None)
     """The most patches that a dino model trains on. By default 250,000."""
     trial_share: float = Field(0, ge=0, le=0.5)
-    """Of data with no held-out split: the share that scores a trial run of `learn` on the rest."""
+    """The share of the photos that each trial of `learn` leaves out, if no split is held out."""
     class_weight: PositiveFloat | None = None
-    """Of a query network's class loss. By default 4 for selected queries, 2 for learned ones."""
+    """The weight of a query network's class loss. By default 4 for selected queries, else 2."""
     optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
     learning_rate: PositiveFloat
     backbone_rate: float = Field(1, ge=0)
@@ -101,28 +109,26 @@ class StepConfig:
         model = str(tree.pop("model", default_architecture(tree.get("task"))))
         architecture = find_architecture(model)
         asked = tree.pop("method", None)
-        kinds = {name: kind.settings_type for name, kind in all_components().items()}
-        fields: Any = {name: (kind, kind()) for name, kind in kinds.items()}
-        schema = create_model(
-            "Step", __base__=TrainingSettings, network=(architecture.settings, ...), **fields
+
+        def layered(*layers: Mapping[str, Any]) -> Tree:
+            layers = (architecture.defaults, *layers)
+            staged = (for_stage(merge(layer), first=first) for layer in layers)
+            return merge(*staged, tree)
+
+        # The method depends on the network's family, and may change that to a related one.
+        usual = _family(architecture, layered())
+        method_name = str(asked or best_method(model, usual))
+        family = _family(architecture, layered(method_defaults(method_name, usual)))
+        # A family that does not exist comes from a bad setting, which validation names.
+        method = find_method(method_name, family) if family in BEST_METHODS else Method()
+        chosen = layered(
+            *(one for kind in method.components for one in tuned(kind.tuning, model, family)),
+            architecture.by_family.get(family, {}),
+            method.defaults,
+            *tuned(method.tuning, model, family),
         )
-
-        def check(*below: Mapping[str, Any], above: Mapping[str, Any] | None = None) -> Tree:
-            *under, over = (
-                for_stage(merge(layer), first=first)
-                for layer in (architecture.defaults, *below, above or {})
-            )
-            return dict(validate(schema, merge(*under, tree, over), ("model", "method")))
-
-        usual = check()["network"].family
-        method_name = str(asked or architecture.best_methods.get(usual) or BEST_METHODS[usual])
-        defaults = method_defaults(method_name, usual)
-        if not defaults.get("network", {}).keys() <= architecture.settings.model_fields.keys():
-            defaults = {}  # The method is for another kind of network, which is reported below.
-        family = check(defaults)["network"].family
-        method = find_method(method_name, family)
-        of_family, of_method = (architecture.tuning.get(key, {}) for key in (family, method_name))
-        values = check(of_family, defaults, of_method, above=method.settings)
+        chosen = merge(chosen, for_stage(merge(method.settings), first=first))
+        values = dict(validate(_schema(architecture), chosen, ("model", "method")))
         network = values["network"]
         used = {kind.name: values[kind.name] for kind in method.components}
         training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})
@@ -163,6 +169,19 @@ class StepConfig:
             name: section.model_dump(mode="json") for name, section in self.sections.items()
         }
         return self.training.model_dump(mode="json", exclude={"device", "devices"}) | sections
+
+
+def _family(architecture: Architecture, settings: Tree) -> str:
+    network = settings["network"] if isinstance(settings["network"], Mapping) else {}
+    return architecture.settings.model_construct(**network).family
+
+
+def _schema(architecture: Architecture) -> type[TrainingSettings]:
+    """The training settings, with a section for the network and one for each component."""
+    kinds = {name: kind.settings_type for name, kind in all_components().items()}
+    fields: Any = {name: (kind, kind()) for name, kind in kinds.items()}
+    network = (architecture.settings, ...)
+    return create_model("Step", __base__=TrainingSettings, network=network, **fields)
 
 
 def for_stage(tree: Mapping[str, Any], *, first: bool) -> Tree:

@@ -11,7 +11,7 @@ from segrow.utils.errors import SegrowError
 
 
 def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) -> ModelState:
-    """Both go by the names that the model has now. The weights stay as they are."""
+    """A copy with classes renamed and dropped, both by their present names. The weights stay."""
     segmenter = state.segmenter
     known = [name for name in segmenter.predicted_classes if name != BACKGROUND]
     dropped = find_classes(drops, known, "the model")
@@ -70,6 +70,6 @@ def _check_distinct(names: Sequence[str]) -> None:
 
 
 def _renamed(step: StepRecord, names: Mapping[str, str]) -> StepRecord:
-    """Its scores are of the model before the edit, and keep that model's names."""
+    """A step's record under the new names. Its scores are from before, and keep the old ones."""
     classes = tuple(names[name] for name in step.classes)
     return step.model_copy(update={"classes": classes, "fingerprint": None})

@@ -25,7 +25,7 @@ _joined: tuple[Fabric, ProcessGroup] | None = None
 
 @contextmanager
 def launched_processes(settings: TrainingSettings) -> Iterator[None]:
-    """Within the block, `team()` is all the processes that `devices` or torchrun asks for."""
+    """Within the block, `process_group()` is the processes that `devices` or torchrun asks for."""
     global _joined
     if not _joined and ((settings.devices or 1) > 1 or TorchElasticEnvironment.detect()):
         _joined = _join(settings)

@@ -5,7 +5,6 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
@@ -36,10 +35,12 @@ def fit(
     """Train `step.student` in place."""
     settings, network, device = config.training, step.student.network, step.student.device
     assert settings.iterations
+    group = process_group()
     fabric, optimizer = fabric_for(device), make_optimizer(network, settings)
-    full_rates = [group["lr"] for group in optimizer.param_groups]
+    full_rates = [parameters["lr"] for parameters in optimizer.param_groups]
     watched, fabric_optimizer = fabric.setup(_Watched(network), optimizer)
-    student = torch.compile(network) if settings.compile else network
+    student = network.training_output
+    student = torch.compile(student) if settings.compile else student
     network.train().recomputes = settings.recompute
     if settings.freeze_batch_norm:
         for module in network.modules():
@@ -47,7 +48,7 @@ def fit(
                 module.eval()
 
     def update(batch: Batch, iteration: int) -> torch.Tensor:
-        forward = Forward(partial(student, batch.images), partial(_run_teacher, step, batch.images))
+        forward = Forward(step, batch.images, student)
         with step.student.arithmetic():
             for component in components:
                 batch = component.edit_batch(batch, forward)
@@ -57,8 +58,8 @@ def fit(
         fabric.backward(loss)
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm, foreach=True)
-        for group, rate in zip(optimizer.param_groups, full_rates, strict=True):
-            group["lr"] = rate * rate_factor(settings, iteration)
+        for parameters, rate in zip(optimizer.param_groups, full_rates, strict=True):
+            parameters["lr"] = rate * rate_factor(settings, iteration)
         fabric_optimizer.step()
         fabric_optimizer.zero_grad()
         for component in components:
@@ -66,7 +67,6 @@ def fit(
         return loss
 
     progress, total = Progress(network, optimizer, components), settings.iterations
-    source.prepare()
     start = checkpoint.restore(progress) if checkpoint else 0
     # On a CPU, loading threads would only take cores from the network.
     threads = 0 if device.type == "cpu" else min(CORES, MOST_LOADING_THREADS)
@@ -76,12 +76,10 @@ def fit(
     with deferred_signals(enabled=bool(checkpoint)) as stops, logger(logs, start) as note:
         for done, batch in enumerate(track(batches, total, title, shown, start), start + 1):
             loss = update(replace(batch, progress=(done - 1) / total), done - 1)
-            stopping = bool(stops) and process_group().size == 1
+            stopping = bool(stops) and group.size == 1
             # Reading the loss makes a GPU wait, so it is not read every time.
             if done % ITERATIONS_BETWEEN_CHECKS == 0 or done == total:
-                losses, signalled = zip(
-                    *process_group().exchange((loss.item(), bool(stops))), strict=True
-                )
+                losses, signalled = zip(*group.exchange((loss.item(), bool(stops))), strict=True)
                 shown["loss"], stopping = _finite(sum(losses) / len(losses), done), any(signalled)
                 note(done, shown["loss"], settings.learning_rate * rate_factor(settings, done - 1))
             if checkpoint and (stopping or done == total or checkpoint.is_due()):
@@ -91,7 +89,7 @@ def fit(
                 break
     network.eval()
     # Each process has kept batch-norm statistics of its own.
-    statistics = process_group().lead(lambda: [buffer.cpu() for buffer in network.buffers()])
+    statistics = group.lead(lambda: [buffer.cpu() for buffer in network.buffers()])
     for buffer, leaders in zip(network.buffers(), statistics, strict=True):
         buffer.copy_(leaders)
 
@@ -125,11 +123,6 @@ def _load(source: BatchSource, device: torch.device, iteration: int) -> Batch:
         if is_follower():  # No other process has read this file.
             raise OSError(str(error)) from None
         raise
-
-
-def _run_teacher(step: Step, images: Any) -> Any:
-    assert step.teacher
-    return step.teacher.run(images)
 
 
 def _finite(loss: float, iteration: int) -> float:

@@ -1,6 +1,7 @@
 """Batches of single patches from all over a step's images, as a pure function of the iteration."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from segrow.data.sample import LazySamples, Sample
 from segrow.methods.base import Batch, Component
 from segrow.models.dino.network import REACH, WINDOW, Dino, Patches
-from segrow.training.batches import COMPANION, LOSSES, ORDER, POOL, BatchSource
+from segrow.training.batches import COMPANION, LOSSES, ORDER, POOL, BatchSource, part_weights
 from segrow.training.patch_pool import PatchPool
 from segrow.utils.errors import SegrowError
 
@@ -17,13 +18,19 @@ PATCHES_AN_IMAGE = 128
 """What one unit of `batch_size` stands for."""
 PIXELS_A_PATCH = 16
 DROPOUT_PATTERNS = 32
-"""In a batch. Drawing one for every patch would take as long as the update."""
+"""The dropout patterns in a batch. Drawing one a patch would take as long as the update."""
 
 
 class PatchBatches(BatchSource):
     """Features are costly, so each image has one view, and one companion from each component."""
 
-    def prepare(self) -> None:
+    def prepare(self, chosen: Sequence[Sample], components: Sequence[Component]) -> None:
+        super().prepare(chosen, components)
+        others = (LazySamples(len(chosen), partial(self._companion, s)) for s in self._sources)
+        self._pools = [
+            self._own_pool if samples is self._samples else self._pool(samples, index)
+            for index, samples in enumerate([chosen, *others], 1)
+        ]
         self._totals = [pool.weights(self._settings.oversampling).cumsum() for pool in self._pools]
 
     def __call__(self, iteration: int) -> Batch:
@@ -34,39 +41,36 @@ class PatchBatches(BatchSource):
             for pool, totals in zip(self._pools, self._totals, strict=True)
         ]
         records = np.concatenate(parts) if self._sources else parts[0]
-        return self._batch(records, self._rng(LOSSES, iteration), self._settings.dropout)
+        batch = self._batch(records, self._rng(LOSSES, iteration), self._settings.dropout)
+        return replace(batch, weights=part_weights(self._sources))
 
     def epoch(self) -> Iterator[Batch]:
-        rng, pool = self._step.rng(POOL, 0, 0), self._pools[0]
+        rng, pool = self._step_rng(POOL, 0, 0), self._own_pool
         order, size = rng.permutation(len(pool)), self._settings.batch_size * PATCHES_AN_IMAGE
         for start in range(0, len(order), size):
             records = pool.read(order[start : start + size])
-            yield self._batch(records, rng).to(self._step.student.device)
+            yield self._batch(records, rng).to(self._student.device)
 
     @cached_property
     def _windows(self) -> np.ndarray:
         """For each pixel of a patch, where its window's values lie in the patch's photo."""
-        assert isinstance(self._step.student.network, Dino)
-        side = self._step.student.network.patch + 2 * REACH
+        side = self._student.part(Dino).patch + 2 * REACH
         places = torch.arange(3 * side**2).view(3, side, side)
         windows = places.unfold(1, WINDOW, 1).unfold(2, WINDOW, 1).permute(1, 2, 0, 3, 4)
         return windows.flatten(2).flatten(0, 1).numpy()
 
     @cached_property
-    def _pools(self) -> list[PatchPool]:
-        count = len(self._samples)
-        companions = (LazySamples(count, partial(self._companion, s)) for s in self._sources)
+    def _own_pool(self) -> PatchPool:
+        return self._pool(self._samples, 1)
+
+    def _pool(self, samples: Sequence[Sample], index: int) -> PatchPool:
         most = self._settings.distinct_patches
-        pools = [
-            PatchPool(samples, self._step.student, self._step.rng(POOL, index), most)
-            for index, samples in enumerate([self._samples, *companions], 1)
-        ]
-        if not all(pools):
+        if not (pool := PatchPool(samples, self._student, self._step_rng(POOL, index), most)):
             raise SegrowError("No label is left at the size that the model works at.")
-        return pools
+        return pool
 
     def _companion(self, source: Component, index: int) -> Sample:
-        return source.companion(self._samples[index], self._step.rng(COMPANION, index))
+        return source.companion(self._chosen[index], self._step_rng(COMPANION, index))
 
     def _batch(self, records: np.ndarray, rng: np.random.Generator, dropout: float = 0) -> Batch:
         places = rng.permutation(len(self._windows))[:PIXELS_A_PATCH]
@@ -91,7 +95,6 @@ class PatchBatches(BatchSource):
             torch.from_numpy(records["rows"].take(places, axis=1)).long()[:, None] - 1,
             torch.arange(1, labelled.shape[1]).expand(len(records), -1),
             labelled,
-            self._weights,
-            self._settings.balance,
+            balance=self._settings.balance,
             seed=int(rng.integers(2**62)),
         )

@@ -20,7 +20,7 @@ from segrow.utils.errors import SegrowError
 from segrow.utils.progress import read_ahead, track
 
 MOST_PATCHES = 250_000
-"""About a gigabyte with DINOv2-S. Of a larger set, each image gives an equal share."""
+"""The most patches in a pool, a gigabyte with DINOv2-S. Each image gives an equal share."""
 SMALLEST_PATCH = 14
 PIXELS_SAMPLED = 16
 RAREST_SHARE = 1e-4
@@ -34,8 +34,7 @@ class PatchPool:
         rng: np.random.Generator,
         most: int | None = None,
     ) -> None:
-        assert isinstance(segmenter.network, Dino)
-        self._network, self._segmenter = segmenter.network, segmenter
+        self._network, self._segmenter = segmenter.part(Dino), segmenter
         patch, channels = self._network.patch, self._network.channels
         self._layout = np.dtype(
             [
@@ -115,7 +114,7 @@ class PatchPool:
 
 
 def most_pooled(sizes: Sequence[tuple[int, int]], settings: DinoSettings, most: int | None) -> int:
-    """No fewer patches than the pool of images of these (height, width) holds."""
+    """An upper bound on the patches in the pool of images of these (height, width)."""
     short_side = settings.short_side or math.inf
     pixels = (math.prod(size) * min(1, short_side / min(size)) ** 2 for size in sizes)
     total = sum(SLACK * max(count / SMALLEST_PATCH**2, settings.patches) for count in pixels)

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from segrow.data.dataset import Dataset, evenly_spaced
@@ -14,8 +13,9 @@ from segrow.data.runs import count_runs, runs_of
 from segrow.data.sample import Sample
 from segrow.methods.graft import Graft
 from segrow.methods.graft.memory import FeatureMemory
+from segrow.methods.graft.probes import probe_counts
+from segrow.metrics.changes import expected_mask, true_mask
 from segrow.metrics.ranges import FEWEST_PHOTOS, likely_range
-from segrow.models.dino.network import WINDOW, Dino, Patches
 from segrow.models.folder import ModelState, Review
 from segrow.models.segmenter import Predictor, Segmenter
 from segrow.training.scoring import score_model
@@ -40,11 +40,11 @@ class Tally(NamedTuple):
     """Pixel counts of one image, or of several along a first axis."""
 
     after: Counts
-    """(3, the step's classes): found, missed and wrongly claimed."""
+    """(3, the step's classes): the pixels that the new model found, missed and wrongly claimed."""
     before: Counts
-    """The same for the old model, or zeros if it was not asked."""
+    """The old model's counts in the form of `after`, or zeros if it was not asked."""
     moves: Counts
-    """(2, old classes): those that it gave a class with no label against it, and those lost."""
+    """(2, old classes): the pixels that the old model got right, and those that were lost."""
     colour: Counts
     """(4,): the sums of red, green and blue over the labelled pixels, and their number."""
 
@@ -56,7 +56,7 @@ def review_step(
     trials: Sequence[Trial],
     source: str,
 ) -> Review:
-    """Of the last step of `state`. `source` says how the trials' images were chosen."""
+    """Review the last step of `state`. `source` says how the trials' images were chosen."""
     classes, is_panoptic = state.steps[-1].classes, state.segmenter.task == "panoptic"
     known = [name for name in classes if name in old.predicted_classes]
     images = [(trial, index) for trial in trials for index in range(len(trial.data))]
@@ -88,7 +88,7 @@ def review_step(
         was={} if is_panoptic else {name: before[name] for name in known},
         missed=_percentages(classes, (missed + false).sum(axis=1), missed.sum(axis=1), 1),
         moved=_percentages(old.predicted_classes, had, lost, FEWEST_PIXELS),
-        moved_in_memory=moves_in_memory(previous, state.segmenter, colour) if previous else {},
+        moved_in_memory=_moves_in_memory(previous, state.segmenter, colour),
     )
 
 
@@ -112,13 +112,16 @@ def _tallies(
 def _tally(
     sample: Sample, classes: Sequence[str], old: Predictor, new: Segmenter, *, with_old: bool
 ) -> Tally:
-    """The old classes come first among the new model's, so both masks hold the same values."""
+    """Count one image. The old classes come first in the new model, so the masks' values agree."""
     names, labels, old_count = new.predicted_classes, sample.labels, len(old.predicted_classes)
     unlabelled, ignored = len(names), len(names) + 1
     values = [names.index(segment.name) for segment in labels.segments]
     masks = [model.segment(sample.image) for model in (new, old)[: 1 + with_old]]
     painted = labels.paint(values, unlabelled=unlabelled, ignore=ignored)
-    lengths, truth, after, before = runs_of(painted, masks[0], masks[-1])
+    expected = expected_mask(
+        labels, names, true_mask(labels, names, has_background=True), masks[-1]
+    )
+    lengths, truth, after, before, expected = runs_of(painted, masks[0], masks[-1], expected)
     lengths = lengths * (truth != ignored)
     own = [names.index(name) for name in classes]
     looked_for = np.array([name in labels.labelled and name in classes for name in names])
@@ -132,8 +135,7 @@ def _tally(
             [count(truth, mask == truth), count(truth, mask != truth), count(mask, wrong)]
         )
 
-    # What the labels show to have been a mistake is no loss.
-    sound = with_old & ((before == truth) | ((truth == unlabelled) & ~looked_for[before]))
+    sound = with_old & (before == expected)
     moves = np.stack([count(before, sound), count(before, sound & (after != before))])
     pixels = sample.image[::8, ::8][painted[::8, ::8] < unlabelled]
     colour = np.append(pixels.sum(axis=0), len(pixels)).astype(float)
@@ -147,33 +149,11 @@ def _ious(classes: Sequence[str], counts: Counts, photos: dict[str, int]) -> Per
     return {name: iou if photos[name] else None for name, iou in ious.items()}
 
 
-def moves_in_memory(old: ModelState, new: Segmenter, colour: Counts) -> Percentages:
-    """The shares of each class's unreplayed features that the old model got right and `new` lost.
-
-    No pixels are stored, so they are shown in the step's own mean `colour`, as a lookalike is.
-    """
-    if Graft.name not in old.memory:
+def _moves_in_memory(old: ModelState | None, new: Segmenter, colour: Counts) -> Percentages:
+    if not old or Graft.name not in old.memory:
         return {}
-    store, classes = FeatureMemory.load(old.memory[Graft.name]), old.segmenter.own_classes
-    witnesses = store.witnesses.nonzero()[:, 0]
-    features, truth = store.features(witnesses), store.rows[witnesses].numpy()
-    before, after = (_best_rows(model, features, colour) for model in (old.segmenter, new))
-    had, lost = (
-        np.bincount(truth[where], minlength=len(old.segmenter.rows))
-        for where in (before == truth, (before == truth) & (after != truth))
-    )
-    rows = [old.segmenter.rows[name] for name in classes]
-    return _percentages(classes, had[rows], lost[rows], FEWEST_FEATURES)
-
-
-def _best_rows(model: Segmenter, features: torch.Tensor, colour: Counts) -> NDArray[np.int64]:
-    """The predicted row at the centre of each patch, where the photo is one flat `colour`."""
-    assert isinstance(model.network, Dino)
-    flat = torch.from_numpy(colour).byte().repeat_interleave(WINDOW**2).repeat(len(features), 1, 1)
-    centre = torch.tensor([model.network.patch // 2 * (model.network.patch + 1)])
-    logits = model.run(Patches(features, flat, centre).to(model.device)).logits[:, :, 0, 0]
-    rows = [model.rows[name] for name in model.own_classes]
-    return np.asarray(np.take(rows, logits[:, rows].argmax(dim=1).cpu()))
+    had, lost = probe_counts(FeatureMemory.load(old.memory[Graft.name]), old.segmenter, new, colour)
+    return _percentages(old.segmenter.own_classes, had, lost, FEWEST_FEATURES)
 
 
 def _percentages(

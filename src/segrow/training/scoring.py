@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @cached_features()
 def score_model(state: ModelState, data: Dataset, task: Task | None = None) -> Scores:
-    """Score at `task`, by default the model's. `data` must have been opened for it."""
+    """Score `data`, which was opened for `task`. By default that is the model's own."""
     segmenter, classes = state.segmenter, state.segmenter.predicted_classes
     data = rendered(data, segmenter.network.settings.photos)
     if (task or segmenter.task) == "panoptic":

@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from segrow.data.dataset import Dataset
 from segrow.data.photo_sets import measured, rendered
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
-from segrow.methods.base import PATCH, Component, Step
+from segrow.methods.base import Component, Step, step_rng
 from segrow.models.backbones import used_revision
 from segrow.models.devices import find_device
 from segrow.models.feature_cache import cached_features
@@ -18,14 +19,14 @@ from segrow.models.folder import ModelState, StepRecord
 from segrow.models.network import Network, seeded
 from segrow.models.segmenter import Segmenter
 from segrow.training.allocator import keeping_freed_memory
-from segrow.training.batches import Batches
+from segrow.training.batches import BatchSource, CropBatches
 from segrow.training.checkpoint import Checkpoint
 from segrow.training.config import StepConfig
 from segrow.training.loop import fit
 from segrow.training.patch_batches import PatchBatches
 from segrow.utils.progress import log
 
-SAMPLE_CACHE_BYTES = 2**30
+BATCH_SOURCES: dict[str, type[BatchSource]] = {"crops": CropBatches, "patches": PatchBatches}
 
 
 @keeping_freed_memory()
@@ -62,11 +63,12 @@ def run_step(
     photos = measured(network.settings.photos, data)
     revision = network.settings.revision if teacher else used_revision(network.settings)
     network.settings = network.settings.model_copy(update={"photos": photos, "revision": revision})
-    own = _working_samples(rendered(data.only(classes), photos), network)
-    step = Step(len(history) + 1, tuple(classes), own, student, teacher, settings.seed)
-    source = PatchBatches if config.network.family == PATCH else Batches
-    batches = source(step, own, (), settings)
-    step = replace(step, epoch=batches.epoch, components=components)
+    source, number = BATCH_SOURCES[network.settings.trains_on], len(history) + 1
+    own = _working_samples(rendered(data.only(classes), photos), network, source.sample_cache_bytes)
+    batches = source(student, own, settings, partial(step_rng, settings.seed, number))
+    step = Step(
+        number, tuple(classes), own, student, teacher, settings.seed, batches.epoch, components
+    )
 
     # The memory of a method that is not in use now is carried along for later.
     memory = dict(previous.memory if previous else {})
@@ -80,8 +82,6 @@ def run_step(
     for component in active:
         component.begin_step(step)
         samples = component.choose_data(step, samples)
-    if samples is not own or any(component.companion_weight() for component in active):
-        batches = source(step, samples, active, settings)
     if solver:
         assert settings.iterations
         network.load_state_dict(solver.solve(settings.iterations).network.state_dict())
@@ -89,6 +89,7 @@ def run_step(
         with ExitStack() as hooks:
             for component in active:
                 hooks.enter_context(component.training(step))
+            batches.prepare(samples, active)
             fit(step, batches, active, config, checkpoint)
     for component in components if remember else ():
         component.end_step(step, samples)
@@ -129,10 +130,9 @@ def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
     return replace(segmenter, network=network.eval(), precision=config.training.precision)
 
 
-def _working_samples(data: Dataset, network: Network) -> Sequence[Sample]:
-    """The samples at the network's working size. For crops, a gibibyte stays decoded."""
+def _working_samples(data: Dataset, network: Network, room: int) -> Sequence[Sample]:
+    """The samples at the network's working size, of which `room` bytes stay decoded."""
     cache: dict[int, Sample] = {}
-    room = 0 if network.settings.family == PATCH else SAMPLE_CACHE_BYTES
 
     def make(index: int) -> Sample:
         nonlocal room

@@ -1,4 +1,4 @@
-"""A step as `train` and `learn` take it: checked beforehand, and reviewed afterwards."""
+"""The step that `train` and `learn` take: checked beforehand, and reviewed afterwards."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -81,7 +81,7 @@ class Trainer:
     def teach(
         self, previous: ModelState | None, held_out: Dataset | None, check: Dataset | None
     ) -> ModelState:
-        """`held_out` is of the step's data, and `check` of old data. Neither is trained on."""
+        """Train the step, then score it on its `held_out` split and on old data to `check`."""
         old: Predictor | None = previous.segmenter if previous else self.host
         if old and check is not None:
             check_shared_classes(check, old.predicted_classes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from segrow.data.dataset import evenly_spaced
 
 SCORED_A_CLASS, MOST_SCORED = 16, 64
-"""No more trials are made than it takes to score on the first number of photos for each class."""
+"""Trials stop once they have scored this many photos for each class, or this many in all."""
 
 
 def left_out(shown: Sequence[Set[str]], share: float, *, once: bool) -> list[list[int]]:
@@ -34,7 +34,7 @@ def left_out(shown: Sequence[Set[str]], share: float, *, once: bool) -> list[lis
 
 
 def _sparing(fold: Sequence[int], shown: Sequence[Set[str]], totals: Counter[str]) -> list[int]:
-    """Those of `fold` that can go while each class keeps a photo."""
+    """The photos of `fold` that can be left out while each class keeps one."""
     left, going = totals.copy(), []
     for photo in sorted(fold[index] for index in evenly_spaced(len(fold), MOST_SCORED)):
         if all(left[name] > 1 for name in shown[photo]):

@@ -12,12 +12,12 @@ from segrow.utils.errors import SegrowError
 T = TypeVar("T")
 R = TypeVar("R")
 LAUNCHED = "SEGROW_LAUNCHED"
-"""In the environment of the processes that `devices` starts."""
+"""A variable in the environment of the processes that `devices` starts."""
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """All members must call `exchange`, `gather`, `lead` and `map` in the same order."""
+    """Processes that work together. All must call its methods, but `share`, in the same order."""
 
     rank: int = 0
     size: int = 1
@@ -25,7 +25,7 @@ class ProcessGroup:
     """Gives every member's value, by rank."""
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
-        """This member's part. None is repeated to make the parts equal."""
+        """This member's part of `items`. None is repeated to make the parts equal."""
         return items[self.rank :: self.size]
 
     def gather(self, work: Callable[[], T]) -> list[T]:
@@ -46,13 +46,13 @@ class ProcessGroup:
         return result
 
     def map(self, work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
-        """`work` gives a result for each item of a share. Returns those of all `items`."""
+        """The results for all `items`, where each member's `work` gives those for its share."""
         parts = self.gather(lambda: list(work(self.share(items))))
         return [parts[index % self.size][index // self.size] for index in range(len(items))]
 
 
 SINGLE_PROCESS = ProcessGroup()
-_current = ContextVar("team", default=SINGLE_PROCESS)
+_current = ContextVar("process_group", default=SINGLE_PROCESS)
 
 
 def process_group() -> ProcessGroup:

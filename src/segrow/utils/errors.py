@@ -30,13 +30,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """Of another library's error."""
+    """The first line of another library's error."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """For imports of optional packages."""
+    """Turn a failed import within the block into advice to install the `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

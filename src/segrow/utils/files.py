@@ -62,7 +62,7 @@ def read_document(path: Path, kind: type[Document], form: str) -> Document:
 
 
 def check_document(tree: Any, kind: type[Document], path: Path, form: str) -> Document:
-    """`tree`, which came from `path`, as a `kind`. `form` says what it should have been."""
+    """Validate `tree`, which came from `path`, as a `kind`. `form` names it for the error."""
     try:
         return kind.model_validate(tree)
     except ValueError as error:

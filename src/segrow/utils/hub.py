@@ -8,7 +8,7 @@ from segrow.utils.files import PathLike, cache_folder, existing
 from segrow.utils.progress import log
 
 FILES = ["*.json", "*.safetensors", "host.onnx", "pytorch_model.bin"]
-"""No code is ever fetched."""
+"""The files that are fetched for a model, none of which is code."""
 
 
 def found_or_fetched(name: PathLike) -> Path:

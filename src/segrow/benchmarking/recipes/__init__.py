@@ -29,19 +29,19 @@ FOLDER = Path(__file__).parent
 class Scenario(Settings):
     protocol: Protocol
     classes: Names = ()
-    """In the order of learning. By default, the data set's own."""
+    """The classes in the order of learning. By default, the data set's own."""
     steps: tuple[PositiveInt, ...] = Field(min_length=1)
     """How many classes each step adds."""
     order: str | None = None
-    """One of `orders`, to rearrange the classes by."""
+    """The name of an entry of `orders`, by which the classes are rearranged."""
     orders: dict[str, tuple[int, ...]] = Field(default_factory=dict, exclude=True)
     """Named lists of positions in `classes`, from 0."""
     shuffle_from: int | None = Field(None, ge=0)
     """The seed shuffles the classes from this position on. 0 gives a wholly random order."""
     order_seed: int | None = Field(None, ge=0)
-    """For that shuffle, instead of the run's seed."""
+    """The seed of a shuffled class order, instead of the run's seed."""
     exclusive: Names = ()
-    """For the saf protocol: classes of step 1 that no later image shows."""
+    """The classes of step 1 that no later image shows, in the saf protocol."""
     shots: PositiveInt | None = Field(None, exclude_if=lambda shots: shots is None)
     """Each later step gets at most this many images of each of its classes, drawn by the seed."""
 
@@ -55,7 +55,7 @@ class Scenario(Settings):
         return limit_shots(plan, shown, self.shots, seed) if self.shots else plan
 
     def in_order(self, number: int) -> "Scenario":
-        """Its named order of that `number`, from 0, or if it has none a random one."""
+        """The scenario in its named class order of that `number` from 0, or in a random one."""
         if self.orders:
             if number >= len(self.orders):
                 raise SegrowError(f"The recipe has only {len(self.orders)} orders.")
@@ -89,8 +89,7 @@ class Recipe(Settings):
     task: Task = "semantic"
     model: str | dict[Task, str] | None = None
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """By a pattern for "model" or "model/task". In each, `first` and `later` hold the settings
-    of those steps."""
+    """Settings under a pattern for "model" or "model/task", with sections `first` and `later`."""
 
     def model_for(self, task: Task) -> str:
         named = self.model.get(task) if isinstance(self.model, dict) else self.model

@@ -64,7 +64,7 @@ EXPECTED_SUFFIXES = (*IMAGE_SUFFIXES, ".tsv", ".names", ".cache")
 
 
 def add_reader(name: str, read: Callable[[Path], Mapping[str, Sequence[Sample]]]) -> None:
-    """`read` gives each split's samples, or no splits for a path in another format."""
+    """Add a format. `read` gives each split's samples, or no splits for a path in another one."""
     READERS[name] = lambda path: {
         split: partial(Dataset.from_samples, samples) for split, samples in read(path).items()
     }
@@ -107,7 +107,7 @@ def _tidied(opener: Callable[[], Dataset]) -> Dataset:
 
 
 def _skipped_notes(data: Dataset) -> list[str]:
-    """On files among the photos that are in no format that segrow reads."""
+    """Notes on files among the photos that are in no format that segrow reads."""
     photos = {Path(record.origin).absolute().parent for record in data.records if record.sources}
     if Path(data.name).is_dir():
         return skipped_notes(Path(data.name), EXPECTED_SUFFIXES)

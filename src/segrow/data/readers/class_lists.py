@@ -22,7 +22,7 @@ WHOLE_NUMBER = re.compile("[0-9]{1,9}")
 class ClassList:
     path: Path
     names: Mapping[int, str]
-    """By mask value."""
+    """The class names by mask value."""
     colours: Mapping[Colour, int]
     """The mask value that each colour stands for."""
     numbered: bool
@@ -38,7 +38,7 @@ class ClassList:
 
     @classmethod
     def of_tree(cls, tree: Any, path: Path) -> "ClassList":
-        """From a list of names or a map between values and names, bare or under a usual key."""
+        """Parse a list of names or a map between values and names, bare or under a usual key."""
         keyed = [tree[key] for key in NAME_KEYS if isinstance(tree, dict) and key in tree]
         names = keyed[0] if keyed else tree
         if not keyed and isinstance(tree, dict) and WHOLE_NUMBER.fullmatch(str(tree.get("nc"))):

@@ -27,7 +27,7 @@ CHANNEL_HEADERS = [re.compile(f"(colou?r)?({c[0]}|{c})") for c in ("red", "green
 class Row(NamedTuple):
     name: str
     value: int | None = None
-    """Its value in the masks, if the file gives one."""
+    """The class's value in the masks, if the file gives one."""
     colour: Colour | None = None
 
 
@@ -109,7 +109,7 @@ def _in_columns(keys: Sequence[str], body: Sequence[Line], path: Path) -> list[R
 
 
 def _colour_of(words: Sequence[str]) -> Colour | None:
-    """From a hex code, or three numbers and perhaps an alpha."""
+    """Parse a colour from a hex code, or from three numbers and perhaps an alpha."""
     if len(words) == 1 and (code := re.fullmatch("#?([0-9a-fA-F]{6})([fF]{2})?", words[0])):
         values = list(bytes.fromhex(code[1]))
     elif len(words) in (3, 4) and all(re.fullmatch("[0-9]{1,3}", word) for word in words):
@@ -196,7 +196,7 @@ def _numbered_rows(lines: Sequence[Line], path: Path) -> list[Row]:
 
 
 def _with_values(table: Sequence[list[str]], path: Path) -> list[Row]:
-    """Nothing, unless every row has a number."""
+    """The table's classes with their mask values, or nothing unless every row has a number."""
     places = [next((i for i, c in enumerate(row) if NUMBER.fullmatch(c)), None) for row in table]
     if table and None not in places and all(len(row) > 1 for row in table):
         pairs = [(row, at) for row, at in zip(table, places, strict=True) if at is not None]
@@ -230,7 +230,7 @@ def _names_in(table: Sequence[list[str]], path: Path) -> list[str]:
 
 
 def _listed_rows(lines: Sequence[Line], path: Path) -> list[Row]:
-    """One name a line."""
+    """The classes of a file that has one name a line."""
     if len(lines) > 1 and _is_list_header(lines, path):
         lines = lines[1:]
     if blank := next((line for line in lines if not line.text), None):

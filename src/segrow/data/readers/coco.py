@@ -62,7 +62,7 @@ class Annotation(BaseModel):
     bbox: Any = None
     iscrowd: bool | None = None
     attributes: Any = None
-    """Only CVAT writes these. It also calls every mask a crowd."""
+    """CVAT's extra fields. They mark its exports, in which every mask is called a crowd."""
 
 
 class Document(BaseModel):
@@ -177,7 +177,7 @@ class CocoFile:
 
 
 def _classes(document: Document, path: Path) -> dict[str, str]:
-    """By id, without the unused parent category that Roboflow adds."""
+    """The class names by id, without the unused parent category that Roboflow adds."""
     used = {entry.category_id for entry in document.annotations}
     names = {category.id: category.name for category in document.categories}
     if strays := sorted(used - set(names)):

@@ -50,7 +50,7 @@ class PanopticFile:
     """A JSON file and the folder of its PNGs."""
 
     def __init__(self, path: Path, pngs: Path, *, strict: bool = False) -> None:
-        """With `strict`, as for predictions, the two must hold the same segments."""
+        """Open a JSON file and its PNGs. With `strict`, the two must hold the same segments."""
         self._strict = strict
         document = read_document(path, Document, "COCO panoptic JSON")
         check_class_count(document.categories, path)

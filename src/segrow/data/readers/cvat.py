@@ -33,7 +33,7 @@ NO_SHAPES = ("tag", "attribute")
 
 class Frame(NamedTuple):
     file: Path
-    """The XML file."""
+    """The XML file that describes the frame."""
     name: str
     subset: str
     size: tuple[str | None, str | None]
@@ -88,7 +88,7 @@ def _frames(document: Element, file: Path) -> Iterator[Frame]:
 
 
 def _shape(element: Element, owner: Element) -> Shape:
-    """`owner` has the label and the group: the element itself, or its track."""
+    """Parse a shape, whose label and group are those of `owner`: itself, or its track."""
     layer, group = element.get("z_order", "").strip(), owner.get("group_id")
     return Shape(
         owner.get("label"),
@@ -133,7 +133,7 @@ def _numbers(element: Element, keys: str) -> list[float]:
 
 
 def _points(element: Element) -> NDArray[np.float64]:
-    """Of any shape but a mask: its outline, or the points that tell its place."""
+    """The outline of any shape but a mask, or the points that tell its place."""
     degrees = float(element.get("rotation", 0))
     if element.tag == "ellipse":
         x, y, *radii = _numbers(element, "cx cy rx ry")

@@ -43,7 +43,7 @@ class Task(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     data: dict[str, Any] | None = None
-    """JSON-MIN has none. It puts the data and the regions' values in the task itself."""
+    """The task's inputs. JSON-MIN has none, and puts them and the regions in the task itself."""
     annotations: list[Annotation] = []
 
     def reference(self) -> str:
@@ -55,7 +55,7 @@ class Task(BaseModel):
         return (self.model_extra or {}).get(key)
 
     def values(self) -> list[Any] | None:
-        """Of the annotation marked as ground truth, or else the newest. None if there is none."""
+        """The regions of the annotation marked as ground truth, or else of the newest, or None."""
         if self.data is None:
             lists = (v for v in (self.model_extra or {}).values() if isinstance(v, list))
             values = [item for items in lists for item in items if isinstance(item, dict)]

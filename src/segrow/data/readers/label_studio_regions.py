@@ -95,7 +95,7 @@ class Region(BaseModel):
         return [(vertex.x, vertex.y) for vertex in vertices]
 
     def shape(self, path: Path) -> Shape:
-        """`path` is the file that holds it."""
+        """The region as a shape. `path` is its file, for messages."""
         return Shape(self.name, partial(_draw, self, path), rough_kind=self.rough_kind)
 
 

@@ -37,7 +37,7 @@ FEWEST_POINTS = (
     | dict.fromkeys(("rectangle", "circle", "line", "linestrip", "mask"), 2)
     | dict.fromkeys(("point", "points"), 1)
 )
-"""For each type of LabelMe and of the tools derived from it, such as X-AnyLabeling."""
+"""The points that each shape type needs, in LabelMe and in tools such as X-AnyLabeling."""
 
 
 class Figure(BaseModel):

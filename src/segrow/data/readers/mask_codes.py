@@ -24,7 +24,7 @@ CAMVID_TABLE, CAMVID_POLE = "label_colors.txt", (192, 192, 128)
 
 
 def mask_code(classes: ClassList, masks: Sequence[Path]) -> MaskCode:
-    """`masks` are those of every split, so that all are read alike."""
+    """Work out what mask values mean, from the `masks` of all splits so that all read alike."""
     names = dict(classes.names)
     if list(names) in ([0], [1], [WHITE]) and BACKGROUND not in names.values():
         # A set of one class need not list its background.
@@ -77,7 +77,7 @@ def _title_above(classes: ClassList, masks: Sequence[Path]) -> str | None:
 
 
 def _two_valued(code: MaskCode, classes: ClassList, masks: Sequence[Path]) -> MaskCode:
-    """With only 0 and 1 named, 255 may be ignore or the class painted white."""
+    """Decide whether 255 is ignore or the class painted white, where only 0 and 1 are named."""
     with_ones = with_white = None
     for path, counts in _counts(classes, masks):
         ones, white = counts.get(1, 0), counts.get(WHITE, 0)

@@ -21,7 +21,7 @@ MASK_FOLDERS = (
     *("segmentation", "segmentationmask", "segmask", "segmap", "semantic", "semanticmask"),
     *("labelimage", "labelimagessemantic", "maskimage", "target", "labeledapprovedfull", "y"),
 )
-"""Both best first, in lower case, and without signs, digits or a plural's s."""
+"""The usual folder names, best first, in lower case and without signs, digits or plural s."""
 SPLIT_AFFIX = "train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
 
 
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
 
 def find_places(root: Path) -> dict[str, Place]:
-    """By split. Splits may be below the two folders, above them, or part of their names."""
+    """Each split's folders. Splits may be below the two folders, above them, or in their names."""
     folders = _sub_folders(root)
     if place := _side_by_side(folders):
         return _split_below(place)
@@ -59,7 +59,7 @@ def find_mask_folder(parent: Path) -> Path | None:
 
 
 def name_splits(folders: Sequence[Path]) -> dict[str, Path]:
-    """`trainingset` is train. A folder that names no split, or another's, keeps its own name."""
+    """Each folder's split, as train for `trainingset`. A folder that names none keeps its name."""
     names = [_split_of(folder.name) for folder in folders]
     return {
         name if name and names.count(name) == 1 else folder.name.lower(): folder
@@ -109,7 +109,7 @@ def _split_below(place: Place) -> dict[str, Place]:
 
 
 def _split_in_names(folders: Sequence[Path]) -> dict[str, Place]:
-    """As in train_images/ and train_masks/, or train/ and trainannot/."""
+    """Find splits named as in train_images/ and train_masks/, or train/ and trainannot/."""
     words = (re.search(SPLIT_AFFIX, folder.name.lower()) for folder in folders)
     places = {}
     for word in dict.fromkeys(match[0] for match in words if match):
@@ -123,7 +123,7 @@ def _split_in_names(folders: Sequence[Path]) -> dict[str, Place]:
 
 
 def _holds_pairs(folder: Path) -> bool:
-    """Only the folder itself is looked at, since it may be any folder."""
+    """Whether photos and masks lie in `folder` itself. Its subfolders could be anything."""
     stems = {path.stem for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES}
     masks = set(filter(is_mask_stem, stems))
     return bool(pair_stems(stems - masks, masks))

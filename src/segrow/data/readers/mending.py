@@ -7,11 +7,11 @@ from segrow.data.readers.class_lists import YAML_SUFFIXES, ClassList
 from segrow.data.sample import by_value
 
 MOST_STRAYS = 12
-"""More unknown values than this come from blurring."""
+"""The most unknown mask values that are not put down to blurring."""
 
 
 def mending_advice(classes: ClassList, values: Sequence[int]) -> str:
-    """For a mask with these values, some of which have no name."""
+    """What to add to the class list, for a mask with these values of which some have no name."""
     names, file = classes.names, classes.path
     strays = [value for value in values if value not in by_value(names)]
     if len(strays) > MOST_STRAYS:

@@ -98,7 +98,7 @@ def paired(images: Mapping[str, Path], masks: Mapping[str, Path]) -> dict[str, t
 
 
 def masks_by_stem(folder: Path) -> dict[str, Path]:
-    """As `by_stem`, with arrays where there is no image."""
+    """The mask files by stem, with NumPy arrays where there is no image."""
     return by_stem(folder, types=(ARRAY_SUFFIX,)) | by_stem(folder)
 
 

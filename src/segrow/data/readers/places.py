@@ -89,7 +89,7 @@ def home_of(root: Path) -> Path:
 
 
 def path_parts(text: str) -> list[str]:
-    """Of a path as any system writes it."""
+    """The parts of a path as any system writes it."""
     return [part for part in re.split(r"[\\/]", text.strip()) if part not in ("", ".")]
 
 

@@ -19,7 +19,7 @@ from segrow.utils.files import visible_entries
 
 
 def find_splits(root: Path, *, coloured: bool = False) -> dict[str, Opener]:
-    """With `coloured`, only for a set that has a table of colours, and otherwise only without."""
+    """Open a plain set's splits: only if it has a table of colours, or else only if it has none."""
     places = find_places(root) if root.is_dir() else {}
     classes = find_class_list(root) if places else None
     if classes is None or bool(classes.colours) != coloured:

@@ -16,15 +16,15 @@ from segrow.data.sample import IGNORE, MOST_SEGMENTS, UNLABELLED, Labels, Segmen
 from segrow.utils.errors import SegrowError, counted, listed
 
 MOST_PAINTED_PIXELS = 2**30
-"""In the boxes of one image's shapes together."""
+"""The most pixels that the boxes of one image's shapes may cover together."""
 MOST_BARE_SHARE = 1 / 3
-"""With more photos than this that have no label, a project counts as unfinished."""
+"""The share of unlabelled photos above which a project counts as unfinished."""
 
 
 @dataclass(frozen=True)
 class Shape:
     name: str | None
-    """Its class as the file has it, or None for a region to ignore."""
+    """The shape's class as the file has it, or None for a region to ignore."""
     draw: Callable[[Size], Region]
     """Raises ValueError, with the cause, if the shape is malformed."""
     crowd: bool = False
@@ -33,7 +33,7 @@ class Shape:
     layer: int = 0
     """A higher layer covers a lower one."""
     rough_kind: str | None = None
-    """For a box or the like, which only tells where an object is: its kind. That is ignored."""
+    """The kind of a box or other shape that only tells where an object is. Its area is ignored."""
 
     @property
     def is_void(self) -> bool:

@@ -59,7 +59,7 @@ def _without_upload_prefix(stem: str) -> str:
 
 
 def _words(stem: str, dropped: frozenset[str] = frozenset()) -> tuple[str, ...]:
-    """Without case, signs, leading zeros or a photo's suffix."""
+    """A stem's words, without case, signs, leading zeros or a photo's suffix."""
     folder, _, name = unicodedata.normalize("NFC", unquote(stem)).casefold().rpartition("/")
     start, _, suffix = name.rpartition(".")
     words = re.findall(r"[^\W\d_]+|\d+", start if f".{suffix}" in IMAGE_SUFFIXES else name)

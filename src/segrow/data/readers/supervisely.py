@@ -30,7 +30,7 @@ from segrow.utils.files import read_document
 
 FORMAT = "Supervisely JSON of images"
 LARGEST_BITMAP = 2**27
-"""In bytes, as a PNG."""
+"""The most bytes that a bitmap's PNG may have."""
 
 
 class Points(BaseModel):
@@ -41,7 +41,7 @@ class Points(BaseModel):
 class Bitmap(BaseModel):
     data: str
     origin: tuple[int, int]
-    """(x, y)."""
+    """The (x, y) of the bitmap's top left corner."""
 
 
 class Figure(BaseModel):
@@ -75,7 +75,7 @@ class Meta(BaseModel):
 
 
 def find_splits(root: Path) -> dict[str, Opener]:
-    """`root` is the project, or one of its data sets."""
+    """Open the splits of the project at `root`, or of one of its data sets."""
     meta = next(
         (p for p in (root / "meta.json", root.absolute().parent / "meta.json") if p.is_file()), None
     )
@@ -139,7 +139,7 @@ def _draw(figure: Figure, path: Path, size: rle.Size) -> rle.Region:
 
 
 def _png(bitmap: Bitmap, path: Path) -> io.BytesIO:
-    """It is usually compressed once more."""
+    """A bitmap's PNG, which is usually compressed once more."""
     file = embedded_image(bitmap.data, path)
     if file.getvalue().startswith(b"\x89PNG"):
         return file

@@ -19,9 +19,9 @@ INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a")) | {0xA0: " "}
 class Line(NamedTuple):
     number: int
     text: str
-    """Without the separators and quotes that a spreadsheet puts around a single cell."""
+    """The line without the separators and quotes that a spreadsheet puts around a single cell."""
     cells: list[str]
-    """Empty ones too, so that columns line up."""
+    """The line's cells, with the empty ones, so that columns line up."""
 
     @property
     def filled(self) -> list[str]:
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 
 def read_lines(path: Path) -> list[Line]:
-    """All but comments, and blank lines at the end."""
+    """A file's lines, without comments and without blank lines at the end."""
     texts = read_text(path, MOST_BYTES).translate(INVISIBLE).splitlines()
     if any(len(text) > LONGEST_LINE for text in texts):
         raise SegrowError(f"{path} has a line longer than the limit, {LONGEST_LINE} characters.")

@@ -25,7 +25,7 @@ from segrow.utils.errors import SegrowError, counted, listed
 from segrow.utils.files import digest, read_text, visible_entries
 
 FARTHEST_SHARE = 1.5
-"""Tools let points stray a little outside the image."""
+"""How far a point may stray outside the image, as a share of its side."""
 
 
 def open_rows(

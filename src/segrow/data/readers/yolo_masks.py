@@ -26,7 +26,7 @@ def mask_folders(photos: Sequence[Path], masks_dir: str | None) -> dict[Path, Pa
 
 
 def read_code(classes: ClassList, tree: Mapping[str, Any], folders: Sequence[Path]) -> MaskCode:
-    """`label_mapping` takes a value in the masks to a key of `names`, or to ignore."""
+    """The masks' code, where `label_mapping` takes a value to a key of `names`, or to ignore."""
     mapping, names = tree.get("label_mapping") or {}, dict(classes.names)
     ignored = ("ignore_label", str(ignore_value(len(names))), "-1")
     try:

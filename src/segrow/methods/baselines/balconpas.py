@@ -31,7 +31,7 @@ class Backtrace(Component):
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         ours, theirs = (torch.stack([*out.states]) for out in (forward.student, forward.teacher))
-        pairs = forward.matching.on_host
+        pairs = forward.matching(batch).on_host
         old = (pairs[:, 1] == len(ours) - 1) & np.isin(pairs[:, -1], self._step.old_rows)
         image, _, query, _, _ = send(pairs[old], ours.device).unbind(dim=1)
         errors = (ours.float() - theirs)[:, image, query].square().mean(dim=-1).sum(dim=0)

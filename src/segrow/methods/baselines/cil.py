@@ -10,7 +10,7 @@ from segrow.methods.objectives import cross_entropy, full_size, weighted_nll
 
 
 def labels_or_teacher(step: Step, batch: Batch, forward: Forward) -> Tensor:
-    """Two means. In the teacher's, a pixel weighs 1 more for each bit of its uncertainty."""
+    """CIL's loss: a mean over labelled pixels, and one over the teacher's, weighted by entropy."""
     if not step.teacher:
         return cross_entropy(step, batch, forward)
     log_p, rows = full_size(forward.student, batch).log_softmax(dim=1), batch.pixel_rows()

@@ -12,7 +12,7 @@ from segrow.utils.settings import Settings
 
 class QueryDistillationSettings(Settings):
     weight: float | None = Field(None, ge=0)
-    """By default 10 if adaptive, else 200."""
+    """The weight of the distillation loss. By default 10 if it is adaptive, else 200."""
     adaptive: bool = True
     """Weigh each query by how sure the teacher is that it holds an object."""
 

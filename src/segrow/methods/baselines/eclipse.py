@@ -1,7 +1,7 @@
 """ECLIPSE (Kim et al., 2024): a step trains its own prompts and heads, and "no object"."""
 
 from segrow.methods.base import PROMPTED, Component, Step
-from segrow.models.mask2former.prompted import PromptedDecoder
+from segrow.models.mask2former.prompted_decoder import PromptedDecoder
 
 
 class PromptTuning(Component):
@@ -10,7 +10,7 @@ class PromptTuning(Component):
 
     def begin_step(self, step: Step) -> None:
         step.refuse_known_classes("eclipse")
-        decoder = step.student.network.requires_grad_(False).decoder
-        assert isinstance(decoder, PromptedDecoder)
+        step.student.network.requires_grad_(False)
+        decoder = step.student.part(PromptedDecoder)
         for part in (decoder.groups[-1], decoder.no_object):
             part.requires_grad_(True)

@@ -46,7 +46,7 @@ def guess(teacher: PixelOutput, batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def medians(counts: Tensor) -> Tensor:
-    """Of histograms (rows, BINS) over [0, 1], taking the values to be even within a bin."""
+    """The medians of histograms (rows, BINS) over [0, 1], with values even within a bin."""
     below, half = counts.cumsum(dim=1) - counts, counts.sum(dim=1, keepdim=True) / 2
     filled = torch.where(counts > 0, ((half - below) / counts).clamp(0, 1), (below < half).float())
     return (filled.sum(dim=1) / BINS).clamp(min=LOWEST_THRESHOLD)

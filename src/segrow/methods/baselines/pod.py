@@ -20,7 +20,7 @@ PIXEL_WEIGHT, QUERY_WEIGHT = 0.01, 0.001
 
 class PodSettings(Settings):
     weight: float | None = Field(None, ge=0)
-    """Of the features. By default 0.01, or 0.001 for a query network."""
+    """The weight of the feature maps' loss. By default 0.01, or 0.001 for a query network."""
     logit_weight: float = Field(0.0005, ge=0)
 
 
@@ -59,7 +59,7 @@ class LocalPod(Component):
 
 
 def distance(student: Tensor, teacher: Tensor) -> Tensor:
-    """Between maps (B, C, h, w): the norm over every cell's row and column means, by image."""
+    """The mean distance between maps (B, C, h, w), over every cell's row and column means."""
     change, (height, width) = student.float() - teacher, student.shape[2:]
     sizes = [
         size for grid in GRIDS for size in ((height, min(grid, width)), (min(grid, height), width))

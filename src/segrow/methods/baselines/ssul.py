@@ -13,7 +13,7 @@ from segrow.data.sample import Sample
 from segrow.methods.base import SEPARATE, Batch, Component, Forward, Step
 from segrow.methods.baselines.replay import Replay
 from segrow.methods.objectives import full_size, weighted_mean
-from segrow.models.deeplab import DeepLabV3, SeparateHeads
+from segrow.models.deeplab import SeparateHeads
 from segrow.utils.settings import Settings
 
 
@@ -38,12 +38,10 @@ class Ssul(Component):
     settings: SsulSettings
 
     def begin_step(self, step: Step) -> None:
-        network = step.student.network
-        assert isinstance(network, DeepLabV3)
-        assert isinstance(network.classifier, SeparateHeads)
         step.refuse_known_classes("ssul")
-        network.requires_grad_(False)
-        for head in (network.classifier[0], network.classifier[-1]):
+        step.student.network.requires_grad_(False)
+        heads = step.student.part(SeparateHeads)
+        for head in (heads[0], heads[-1]):
             head.requires_grad_(True)
 
     def edit_batch(self, batch: Batch, forward: Forward) -> Batch:

@@ -1,6 +1,7 @@
 """Graft: linear rows on a head that stays as it is, kept in check by stored features."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from segrow.data.sample import Sample
 from segrow.methods.base import IGNORED_ROW, PATCH, Component, Step
 from segrow.methods.graft.fit import GraftFit, GraftSettings
 from segrow.methods.graft.memory import FeatureMemory, places_in_class
-from segrow.models.dino.network import Dino, Patches
+from segrow.models.dino.head import PatchHead
+from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
 from segrow.utils.progress import read_ahead, track
 
@@ -19,7 +21,7 @@ MOST_PATCHES_A_PHOTO, FEWEST_PATCHES_A_PHOTO = 600, 8
 PATCHES_A_CLASS, PATCHES_MORE_A_PHOTO, MOST_PATCHES = 2000, 400, 60_000
 """A step draws the first for each class and the second for each photo, up to the third."""
 DRAWING, REMEMBERING = 71, 72
-"""They keep this method's random numbers apart from all others of a step."""
+"""Random streams of this method's own, apart from all others of a step."""
 
 
 class Graft(Component):
@@ -51,10 +53,9 @@ class Graft(Component):
     def begin_step(self, step: Step) -> None:
         student, count = step.student, len(step.samples)
         assert step.teacher
-        assert isinstance(student.network, Dino)
         if self.settings.strict:
             step.refuse_known_classes("graft-strict", "Use --method graft, or name")
-        student.network.head.graft(sorted(student.rows[name] for name in step.classes))
+        step.student.part(PatchHead).graft(sorted(student.rows[name] for name in step.classes))
         self._new = set(step.classes).difference(step.teacher.classes)
         self._fit = GraftFit(student, step.classes, self.store, self.settings)
         total = PATCHES_A_CLASS * len(step.classes) + PATCHES_MORE_A_PHOTO * count
@@ -87,8 +88,7 @@ class Graft(Component):
         """Features in random order, each with the row of one of its pixels."""
         if not self._fit:
             for batch in step.epoch():
-                assert isinstance(batch.images, Patches)
-                yield batch.images.features.cpu(), batch.pixel_rows()[:, 0, 0].cpu()
+                yield cast(Patches, batch.images).features.cpu(), batch.pixel_rows()[:, 0, 0].cpu()
             return
         photos, rng = self._fit.photos, step.rng(REMEMBERING)
         rows = torch.cat([one.rows.where(one.rows > 0, one.rivals) for one in photos]).cpu()
@@ -103,7 +103,7 @@ class Graft(Component):
         self._sizes = [old if new is None else new for old, new in zip(before, asked, strict=True)]
 
     def _quotas(self, step: Step, store: FeatureMemory) -> Tensor:
-        """Features a row. Background, where there is one, gets half of the shared part."""
+        """How many features each row may keep. Background gets half of the shared part."""
         (own, shared), student = self._sizes, step.student
         background = shared / 2 * student.has_background
         count = len(student.classes) - len(student.dropped)

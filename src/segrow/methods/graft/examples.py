@@ -16,7 +16,7 @@ from segrow.models.segmenter import Segmenter
 
 PIXELS_A_PATCH = 12
 SHARES = (0.35, 0.25, 0.4)
-"""Of a photo's examples: patches with a labelled class, their neighbours, and all others."""
+"""The shares of a photo's examples for labelled patches, their neighbours, and all others."""
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,20 @@ class Examples:
     """N patches and P pixels of each, as the model sees them before G of its rows are fitted."""
 
     features: Tensor
-    """(N, channels)."""
+    """(N, channels): the patches' features."""
     whole: Tensor
-    """(N, D), as in `Basis`."""
+    """(N, D): the patches' `Basis.whole`."""
     trunk: Tensor
-    """(N, width), as in `Basis`."""
+    """(N, width): the patches' `Basis.trunk`."""
     detail: Tensor
     """(N, P, CELLS^2 + E): each pixel's shares in the patch's cells, and then its embedding."""
     gates: Tensor
-    """(N, P, trained rows): their probabilities."""
+    """(N, P, trained rows): the probabilities of the trained rows."""
     margins: Tensor
     """(G, N, P): the fitted rows' logits less the best other row's. Where a class was not looked
     for, an unlabelled pixel says nothing of it, and the margin is minus infinity."""
     rivals: Tensor
-    """(N, P): that best other row."""
+    """(N, P): the best row that is not being fitted."""
     rows: Tensor
     """(N, P): the label's row, which is 0 for an unlabelled pixel."""
     weights: Tensor
@@ -54,8 +54,7 @@ class Examples:
         rows: Tensor,
         weights: Tensor,
     ) -> "Examples":
-        network = model.network
-        assert isinstance(network, Dino)
+        network = model.part(Dino)
         assert network.head.grafts
         with model.arithmetic():
             head_output = network.read(features)
@@ -85,9 +84,8 @@ class Examples:
 def draw_examples(
     model: Segmenter, sample: Sample, classes: Sequence[str], count: int, rng: np.random.Generator
 ) -> Examples:
-    """About `count` patches of a sample of the working size, for a fit of `classes`."""
-    network, rows = model.network, model.rows
-    assert isinstance(network, Dino)
+    """Draw about `count` patches from a sample of the working size, for a fit of `classes`."""
+    network, rows = model.part(Dino), model.rows
     patch, own = network.patch, [rows[segment.name] for segment in sample.labels.segments]
     truth = sample.labels.paint(own, unlabelled=0, ignore=IGNORED_ROW)
     down, across = (side // patch for side in truth.shape)

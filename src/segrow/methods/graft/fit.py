@@ -20,34 +20,34 @@ from segrow.utils.errors import SegrowError
 from segrow.utils.settings import Settings
 
 ITERATIONS = (12, 18)
-"""Of the solver: on the photos alone, and then with the memory."""
+"""The solver's iterations on the photos alone, and then with the memory."""
 RELIEFS = (1, 10, 100, 1000)
 """The penalty is divided by each in turn, until the solution fits its own examples."""
 MOST_MISSED, MOST_LOST = 0.35, 0.05
-"""For that: the shares of the labelled pixels, and of any one class's stored features."""
+"""The shares of labelled pixels, and of a class's stored features, that a good fit may miss."""
 BALANCE = 0.5
 """A class's pixels weigh its share of the photos to the power of minus this."""
 SPARED, CLEARANCE = 0.95, 1.5
-"""That share of a lookalike's stored features stays this far from a new class, for all optimism."""
+"""The share of a lookalike's stored features that optimism must leave this logit margin."""
 RAREST_SHARE = 1e-4
 CAUTION = 0.9
-"""It is taken from a new class's logit, to undo what `BALANCE` adds."""
+"""What is taken from a new class's logit, to undo what `BALANCE` adds."""
 SIFT_MARGIN, SIFT_WIDTH = -0.5, 0.5
-"""Where, and how gradually, a host's stored feature comes to count as one of the new class."""
+"""The margin at which a stored feature counts as the new class, and how gradually it does."""
 
 
 class GraftSettings(Settings):
     strict: bool = False
     """Refuse labels of known classes, so that every pixel keeps its class or gets a new one."""
     weight: float = Field(0.2, ge=0)
-    """Of each old class's stored features in the loss. The photos of a new class weigh 1."""
+    """The weight of each old class's stored features in the loss. A new class's photos weigh 1."""
     background_weight: float = Field(0.5, ge=0)
-    """The same for the stored features of background."""
+    """The weight of the stored features of background in the loss."""
     penalty: float = Field(2e-4, gt=0)
-    """On the squared size of the fitted weights. It falls with the root of the photos a class."""
+    """The fit's weight decay for one photo a class. It falls with the root of their number."""
     optimism: float = Field(3.6, ge=0)
-    """Added to a new class's logit, since unseen objects score lower than the few labelled ones.
-    It falls with the root of the class's photos."""
+    """What a new class's logit gains from one photo, since unseen objects score lower than the
+    labelled ones. It falls with the root of the class's photos."""
     class_kilobytes: float | None = Field(None, ge=0, le=1e5)
     """The memory's size for each class. By default as before, and at first 48."""
     shared_kilobytes: float | None = Field(None, ge=0, le=1e6)
@@ -64,10 +64,9 @@ class GraftFit:
         memory: FeatureMemory | None,
         settings: GraftSettings,
     ) -> None:
-        """`model` has a graft for each of `classes`. It is copied."""
+        """Start from a copy of `model`, which has a graft for each of `classes`."""
         self._model = replace(model, network=copy.deepcopy(model.network).eval())
-        assert isinstance(self._model.network, Dino)
-        self._head = self._model.network.head
+        self._head = self._model.part(Dino).head
         self._classes, self._memory, self._settings = classes, memory, settings
         self._rows = [model.rows[name] for name in classes]
         self._stored: Examples | None = None

@@ -17,7 +17,7 @@ BORROWED = 2
 HOST_SHARE = 0.1
 """An old class is fully suspect once the old model gives it this share of the new class."""
 FREE_SHARES = (0.2, 0.5)
-"""Of that old class in the new photos: the unlabelled shares between which the suspicion rises."""
+"""The unlabelled shares of an old class in the new photos between which suspicion rises."""
 
 
 def replayed(
@@ -27,12 +27,12 @@ def replayed(
     memory: FeatureMemory,
     photos: Examples,
 ) -> Examples | None:
-    """The stored features but for the witnesses. Each class's weights sum to 1.
+    """The stored features but for the held-out ones. Each class's weights sum to 1.
 
     No pixels are stored, so a feature borrows some that have its class in `photos`, by their label
     or by the old model, if there are any. A lookalike thus gets the new class's own colours.
     """
-    if not len(kept := (~memory.witnesses).nonzero()[:, 0]):
+    if not len(kept := (~memory.held_out).nonzero()[:, 0]):
         return None
     rows, rng = memory.rows[kept].long(), np.random.default_rng(0)
     labels, rivals = (part.flatten().cpu() for part in (photos.rows, photos.rivals))

@@ -92,7 +92,7 @@ class Solver:
             margins.add_(moves, alpha=length)
 
     def margins(self, examples: Examples) -> Tensor:
-        """(G, N, P) under the present solution."""
+        """The margins (G, N, P) of `examples` under the present solution."""
         return examples.margins + self._moved(examples, self._values)
 
     def change(self) -> Change:
@@ -140,7 +140,7 @@ def _newton_direction(gradient: Tensor, history: Sequence[tuple[Tensor, Tensor]]
 
 
 def _with_rival(margins: Tensor) -> Tensor:
-    """With a first row of zeros, for the best row that is not fitted."""
+    """The margins after a first row of zeros, which stands for the best row that is not fitted."""
     return torch.cat([torch.zeros_like(margins[:1]), margins])
 
 

@@ -17,7 +17,7 @@ class CollageSettings(Settings):
     new: int = Field(1, ge=0, le=16)
     """How many images lend their objects of the step's classes to each collage."""
     stored: int = Field(2, ge=0, le=16)
-    """How many of SAF's cut-outs go on top."""
+    """How many of SAF's stored cut-outs are pasted on each collage."""
     zoom: float = Field(1.4, ge=1, le=4)
     """The most by which they grow or shrink."""
 
@@ -35,7 +35,7 @@ class Collage(Component):
         return 1
 
     def companion(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """On another image than `sample`, so that the batch shows twice as many."""
+        """A collage on another image than `sample`, so that the batch shows twice as many."""
         samples, settings = self._step.samples, self.settings
         ground, *lenders = map(samples.__getitem__, _draw(rng, len(samples), 1 + settings.new))
         layers = [(cut_out(s, self._step.classes), s.labels.ids.shape, (0, 0)) for s in lenders]

@@ -47,7 +47,7 @@ class Saf(ImageMemory):
         return self.settings.alpha if self._cutouts else 0
 
     def companion(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """Eq. 5."""
+        """SAF Eq. 5: `sample` with one stored cut-out pasted on it."""
         cutout = self._cutouts[rng.integers(len(self._cutouts))]
         if self.settings.align and sample.id not in self._centroids:
             self._centroids[sample.id] = centroid(sample.labels, self.contents.anchor)

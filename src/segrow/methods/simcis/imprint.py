@@ -7,9 +7,8 @@ from torch.nn import functional
 
 from segrow.methods.base import IGNORED_ROW, SELECTED, Component, Step
 from segrow.methods.simcis.virtual_queries import VirtualQueries
-from segrow.models.mask2former.decoder import QueryDecoder
 from segrow.models.mask2former.geometry import ids_at
-from segrow.models.mask2former.network import Mask2Former
+from segrow.models.mask2former.simcis_decoder import SimcisDecoder
 from segrow.utils.settings import Settings
 
 
@@ -17,7 +16,7 @@ class ImprintSettings(Settings):
     margin: float = Field(8, ge=0)
     """By how much a class's mean cell outscores the mean of all else, in logits."""
     shrinkage: PositiveFloat = 1
-    """Added to each variance, as a multiple of their mean."""
+    """What is added to each feature's variance, as a multiple of the mean variance."""
 
 
 class Imprint(Component):
@@ -32,9 +31,8 @@ class Imprint(Component):
 
     @torch.no_grad()
     def begin_step(self, step: Step) -> None:
-        assert isinstance(step.student.network, Mask2Former)
         assert step.teacher
-        decoder, row_count = step.student.network.selecting_decoder, len(step.student.rows)
+        decoder, row_count = step.student.part(SimcisDecoder), len(step.student.rows)
         moments = _cell_moments(step, decoder)
         if (bank := step.component(VirtualQueries)) and bank.queues:
             stored = decoder.classifier_input(torch.cat(list(bank.queues.values())))
@@ -71,8 +69,8 @@ def discriminant(
     return weight, -weight @ (own + rest) / 2
 
 
-def _cell_moments(step: Step, decoder: QueryDecoder) -> Tensor:
-    """Those of the step's cells, divided by their number so that the bank weighs as much."""
+def _cell_moments(step: Step, decoder: SimcisDecoder) -> Tensor:
+    """The moments of the step's cells, divided by their number so that the bank weighs as much."""
     total, row_count = torch.zeros(()), len(step.student.rows)
     for batch in step.epoch():
         inputs = step.student.run(batch.images).inputs

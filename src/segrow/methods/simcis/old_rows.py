@@ -1,11 +1,12 @@
 """Holding back the old classes' rows of a classifier that learns fast."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from pydantic import Field
 
-from segrow.methods.base import PER_PIXEL, QUERIES, Batch, Component, Forward, Step
+from segrow.methods.base import LIGHT, PER_PIXEL, QUERIES, Batch, Component, Forward, Step, Tuning
 from segrow.utils.settings import Settings
 
 
@@ -23,6 +24,10 @@ class OldRows(Component):
     families = (PER_PIXEL, *QUERIES)
     settings_type = OldRowSettings
     settings: OldRowSettings
+    tuning: ClassVar[Tuning] = {
+        f"{LIGHT}/*": {"old_rows.rate": 2e-4},
+        **{f"{LIGHT}/{family}": {"later.old_rows.rate": 0.01} for family in QUERIES[1:]},
+    }
 
     def begin_step(self, step: Step) -> None:
         self._parameters = step.student.network.class_parameters()

@@ -1,11 +1,13 @@
 """SimCIS's consistent selection loss (Eq. 6), and its decoder distillation."""
 
+from typing import ClassVar
+
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from segrow.methods.base import SELECTED, Batch, Component, Forward, Step
-from segrow.models.mask2former.network import Mask2Former
+from segrow.methods.base import LIGHT, SELECTED, Batch, Component, Forward, Step, Tuning
+from segrow.models.mask2former.simcis_decoder import SimcisDecoder
 from segrow.utils.settings import Settings
 
 
@@ -13,7 +15,7 @@ class SelectionSettings(Settings):
     weight: float = Field(2, ge=0)
     temperature: PositiveFloat = 1
     decoder_weight: float = Field(0, ge=0)
-    """Above 0, the student also decodes the teacher's cells, and their classes are compared."""
+    """The weight of a loss on the classes that both decoders give the teacher's cells."""
     decoder_temperature: PositiveFloat = 1
 
 
@@ -24,10 +26,10 @@ class ConsistentSelection(Component):
     families = (SELECTED,)
     settings_type = SelectionSettings
     settings: SelectionSettings
+    tuning: ClassVar[Tuning] = {f"{LIGHT}/*": {"csl.weight": 8}}
 
     def begin_step(self, step: Step) -> None:
-        assert isinstance(step.student.network, Mask2Former)
-        self._decoder = step.student.network.selecting_decoder
+        self._decoder = step.student.part(SimcisDecoder)
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         settings, teacher, inputs = self.settings, forward.teacher, forward.student.inputs

@@ -1,6 +1,7 @@
 """SimCIS's virtual queries (Eq. 7 to 11): stored queries that stand in for absent classes."""
 
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -8,14 +9,22 @@ from pydantic import Field
 from torch import Tensor
 
 from segrow.data.sample import Sample
-from segrow.methods.base import SELECTED, Batch, Component, Forward, Step
+from segrow.methods.base import (
+    LIGHT,
+    SELECTED,
+    Batch,
+    Component,
+    Forward,
+    Step,
+    Tuning,
+    match_queries,
+)
 from segrow.methods.mask_pseudo import MaskPseudoLabels, MaskPseudoSettings
-from segrow.methods.objectives import match_queries
 from segrow.methods.simcis.query_codes import pack, unpack
 from segrow.models.mask2former.class_losses import focal_loss
-from segrow.models.mask2former.decoder_base import QueryOutput
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.matcher import Matching
-from segrow.models.mask2former.network import Mask2Former
+from segrow.models.mask2former.simcis_decoder import SimcisDecoder
 from segrow.models.transfer import send
 from segrow.utils.distributed import process_group
 from segrow.utils.settings import Settings
@@ -25,9 +34,9 @@ DEFAULT_LENGTH = 80
 
 class VirtualQuerySettings(Settings):
     per_image: int = Field(5, ge=0)
-    """How many are replayed."""
+    """Virtual queries replayed for each image."""
     length: int | None = Field(None, ge=1)
-    """Of each class's queue. By default as long as before, at first 80."""
+    """Queries stored for each class. By default as many as before, and at first 80."""
     exponent: float = Field(0.5, ge=0)
     """How strongly the classes that the new images lack are favoured (Eq. 9)."""
 
@@ -38,16 +47,16 @@ class VirtualQueries(Component):
     settings_type = VirtualQuerySettings
     keeps_memory = True
     settings: VirtualQuerySettings
+    tuning: ClassVar[Tuning] = {f"{LIGHT}/*": {"vq.per_image": 40}}
 
     def __init__(self, settings: VirtualQuerySettings) -> None:
         super().__init__(settings)
         self._length = settings.length or DEFAULT_LENGTH
         self.queues: dict[int, Tensor] = {}
-        """By classifier row, the newest matched queries (n, D), oldest first."""
+        """The newest matched queries (n, D) of each classifier row, oldest first."""
 
     def begin_step(self, step: Step) -> None:
-        assert isinstance(step.student.network, Mask2Former)
-        self._decoder, self._device = step.student.network.selecting_decoder, step.student.device
+        self._decoder, self._device = step.student.part(SimcisDecoder), step.student.device
         self.load_state(self.state())
         self._old_rows = step.old_rows
         self._weights = np.zeros(len(self._old_rows))
@@ -67,13 +76,13 @@ class VirtualQueries(Component):
         )
         logits = self._decoder.classify_virtual(queries)
         loss = focal_loss(logits, send(rows, self._device))
-        return {"virtual": forward.matching.class_weight * loss / forward.matching.segment_count}
+        matching = forward.matching(batch)
+        return {"virtual": matching.class_weight * loss / matching.segment_count}
 
     def after_update(self, batch: Batch, forward: Forward) -> None:
-        own, own_rows = _matched(forward.student, forward.matching)
-        for queries, rows in process_group().exchange(
-            (own.cpu() if process_group().size > 1 else own, own_rows)
-        ):
+        own, own_rows = _matched(forward.student, forward.matching(batch))
+        group = process_group()
+        for queries, rows in group.exchange((own.cpu() if group.size > 1 else own, own_rows)):
             self.enqueue(send(queries, self._device), rows)
 
     def state(self) -> dict[str, Tensor]:
@@ -136,5 +145,5 @@ def count_pseudo_segments(step: Step) -> np.ndarray:
 
 
 def sampling_weights(counts: np.ndarray, exponent: float) -> np.ndarray:
-    """Eq. 9, with 1 added to each count."""
+    """SimCIS Eq. 9: how often to replay each class, with 1 added to each count."""
     return np.asarray(((counts + 1).sum() / (counts + 1)) ** exponent)

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 CELLS = 4
-"""Along each side of a patch."""
+"""The number of cells along each side of a patch."""
 FIRST_LOGIT = -4
-"""Of an added class before it is fitted, counted from the best trained row."""
+"""An added class's logit before it is fitted, counted from the best trained row."""
 LENGTHS = (0.3, 1, 0.6)
-"""Of a feature's earlier blocks, its last block and the trunk, as parts of the basis."""
+"""The lengths in the basis of a feature's earlier blocks, its last block and the trunk."""
 CONSTANT = 0.5
 
 
@@ -20,22 +20,22 @@ class PatchLogits(NamedTuple):
     """A pixel's logits are its cells' plus its own embedding times the `filters`."""
 
     cells: Tensor
-    """(N, rows, CELLS^2) in fp32."""
+    """(N, rows, CELLS^2): each cell's logits, in fp32."""
     filters: Tensor
-    """(N, rows, E) in fp32."""
+    """(N, rows, E): the weights of a pixel's embedding, in fp32."""
 
 
 class Basis(NamedTuple):
     """What grafts read of N patches."""
 
     whole: Tensor
-    """(N, channels + width + 1): it decides a logit that all of the patch shares."""
+    """(N, channels + width + 1): the input of the logit that all of a patch shares."""
     trunk: Tensor
-    """(N, width), of length 1: it decides the patch's cells and filters."""
+    """(N, width): the input, of length 1, of a patch's cells and filters."""
 
     @classmethod
     def of(cls, features: Tensor, trunk: Tensor) -> "Basis":
-        """From normalised features (N, channels), and what the trunk makes of them."""
+        """The basis of normalised features (N, channels) and of what the trunk makes of them."""
         parts = [functional.normalize(part) for part in (*features.chunk(2, dim=1), trunk)]
         scaled = [part * length for part, length in zip(parts, LENGTHS, strict=True)]
         return cls(functional.pad(torch.cat(scaled, dim=1), (0, 1), value=CONSTANT), parts[-1])
@@ -51,7 +51,7 @@ class Grafts(nn.Module):
     rows: Tensor
     """(G,): the network's row that each graft is for."""
     added: Tensor
-    """(G,): whether that row has no trained one."""
+    """(G,): whether each graft's class is new, and so has no trained row."""
 
     def __init__(self, channels: int, width: int, detail: int, trained_rows: int) -> None:
         super().__init__()
@@ -97,5 +97,5 @@ class Grafts(nn.Module):
 
 
 def _padded(values: Tensor, count: int) -> Tensor:
-    """With `count` more rows of zeros."""
+    """`values` followed by `count` rows of zeros."""
     return functional.pad(values, (0, 0) * (values.dim() - 1) + (0, count))

@@ -17,18 +17,18 @@ class HeadOutput(NamedTuple):
     """What the head makes of N patches."""
 
     patch_logits: PatchLogits
-    """That of the trained rows."""
+    """The logits of the trained rows."""
     features: Tensor
-    """(N, channels), normalised."""
+    """(N, channels): the normalised features."""
     trunk: Tensor
-    """(N, width)."""
+    """(N, width): the trunk's output."""
 
     def basis(self) -> Basis:
         return Basis.of(self.features, self.trunk)
 
 
 class Readout(nn.Module):
-    """Starts by answering 0."""
+    """A linear layer from hidden features to patch logits, which starts at 0."""
 
     def __init__(self, width: int, rows: int, detail: int) -> None:
         super().__init__()
@@ -81,7 +81,7 @@ class Branch(nn.Module):
 
 
 class PatchHead(nn.Module):
-    """Its trained rows come from the readout and the branches. Its other rows are grafts."""
+    """A classifier of patches, with trained rows from the readout and branches, and grafts."""
 
     def __init__(self, channels: int, width: int, class_count: int, detail: int) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class PatchHead(nn.Module):
         return len({*self.trained_rows, *self.grafted_rows})
 
     def forward(self, features: Tensor, gains: Tensor | None = None) -> HeadOutput:
-        """`features` are (N, channels). Once normalised, they take the rows of `gains` in turn."""
+        """Classify `features` (N, channels), normalised and times the rows of `gains` in turn."""
         features = self.norm.train(self.training and not self.branches)(features)
         if gains is not None:
             features = (features.view(-1, *gains.shape) * gains.to(features.dtype)).flatten(0, 1)

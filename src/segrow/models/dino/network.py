@@ -26,6 +26,8 @@ WINDOW = 2 * REACH + 1
 
 
 class DinoSettings(NetworkSettings):
+    trains_on = "patches"
+
     short_side: int | None = Field(768, ge=32)
     patches: int = Field(1200, ge=1, le=2400)
     """Smaller images are enlarged to about this many patches, but at most threefold."""
@@ -48,7 +50,7 @@ class Patches(NamedTuple):
     """What the network trains on: N patches, and the same P pixels in each."""
 
     features: Tensor
-    """(N, channels)."""
+    """(N, channels): the patches' features."""
     windows: Tensor
     """(N, P, 3 * WINDOW^2) uint8: the photo around each pixel."""
     places: Tensor
@@ -81,7 +83,7 @@ class Dino(Network):
         (channels,) = self.backbone.channels
         self._last_block = channels // len(READ_DEPTHS)
         self.channels = channels + self._last_block
-        """Of a patch's feature: the backbone's, then its last block's mean over 3x3 patches."""
+        """The length of a patch's feature: the backbone's, then its last block's 3x3 mean."""
         self.head = PatchHead(self.channels, settings.width, class_count, detail)
         self.edges = nn.Conv2d(3, 2 * detail, WINDOW)
         with torch.no_grad():  # Start out more sensitive to contrast than to brightness.
@@ -96,8 +98,8 @@ class Dino(Network):
         shares = resize(one_each, (self.patch, self.patch))[0].flatten(1)
         self.register_buffer("cell_shares", shares, persistent=False)
 
-    def forward(self, patches: Patches) -> PixelOutput:
-        """Logits (N, rows, 1, P)."""
+    def training_output(self, patches: Patches) -> PixelOutput:
+        """Logits (N, rows, 1, P) at the pixels of some patches."""
         head_output = self.read(patches.features, patches.gains)
         pixels, shares = self.embedding(patches.windows), self.cell_shares[:, patches.places]
 
@@ -117,7 +119,7 @@ class Dino(Network):
         return head_output
 
     def embedding(self, windows: Tensor) -> Tensor:
-        """(..., detail) for the pixels whose `windows` (..., 3 * WINDOW^2) these are."""
+        """The embeddings (..., detail) of the pixels with these `windows` (..., 3 * WINDOW^2)."""
         windows = self._as_computed(windows) / 32 - 4
         edges = functional.linear(windows, self.edges.weight.flatten(1), self.edges.bias)
         pixels: Tensor = self.embed(edges)

@@ -45,7 +45,7 @@ def sample_plainly(values: Tensor, sizes: Sizes, places: Tensor, weights: Tensor
 def sample_fused(
     compiler: str, values: Tensor, sizes: Sizes, places: Tensor, weights: Tensor
 ) -> Tensor:
-    """It never holds the samples themselves, which are most of a layer's time and memory."""
+    """Deformable sampling that never holds the samples, which are most of a layer's memory."""
     kernel = import_module(f"{__name__}.{compiler}_sampling")
     levels = _level_table(tuple(sizes), values.device)
     result: Tensor = _Fused.apply(kernel, levels, values, places.contiguous(), weights.contiguous())
@@ -80,7 +80,7 @@ class _Fused(torch.autograd.Function):
 
 
 def _by_head(values: Tensor) -> Tensor:
-    """(B, heads, tokens, C) in fp32, so that what one head reads stays in the cache."""
+    """`values` as (B, heads, tokens, C) in fp32, so that what one head reads stays in the cache."""
     return values.transpose(1, 2).to(
         torch.float32, memory_format=torch.contiguous_format, copy=True
     )

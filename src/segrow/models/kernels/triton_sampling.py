@@ -9,7 +9,7 @@ from torch import Tensor
 
 QUERIES_A_BLOCK = 32
 MOST_LANES = 32
-"""Channels a program. With masks as channels there are hundreds, far too many for registers."""
+"""The most channels for one program. Masks as channels would be far too many for registers."""
 
 
 @triton.jit
@@ -32,7 +32,7 @@ def _sample(
     lanes: tl.constexpr,
     is_backward: tl.constexpr,
 ):
-    """Forward, it fills `sums`. Backward, that holds their gradient, and it fills the `of_`s."""
+    """Fill `sums` with the samples, or backward take their gradient from it and fill the `of_`s."""
     image_head = tl.program_id(1).to(tl.int64)
     queries = tl.program_id(0) * block + tl.arange(0, block)
     lane = tl.program_id(2) * lanes + tl.arange(0, lanes)[None, :]

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.class_losses import CLASS_LOSSES, ClassLoss
-from segrow.models.mask2former.decoder_base import QueryOutput
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import generalised_iou, ids_at, values_at
 from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
@@ -30,7 +30,7 @@ def supervised_losses(
     generator: torch.Generator,
     class_loss: ClassLoss | None = None,
 ) -> dict[str, Tensor]:
-    """Weighted terms. IGNORE pixels count for nothing, and UNLABELLED ones are in no mask."""
+    """The weighted losses. IGNORE pixels do not count, and UNLABELLED ones are in no mask."""
     pairs, count = (matching.layer, matching.image, matching.query), matching.segment_count
     rows = torch.zeros_like(output.logits[..., 0], dtype=torch.long).index_put(pairs, matching.row)
     exclusive = output.form == "exclusive"

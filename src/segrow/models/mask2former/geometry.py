@@ -22,7 +22,7 @@ def boxes_of(ids: Tensor, count: int) -> Tensor:
 
 
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Of boxes (..., 4) that broadcast against each other."""
+    """The generalised IoU of boxes (..., 4) that broadcast against each other."""
     low, other_low = (box[..., :2] - box[..., 2:] / 2 for box in (first, second))
     high, other_high = (box[..., :2] + box[..., 2:] / 2 for box in (first, second))
     shared = _area((high.minimum(other_high) - low.maximum(other_low)).clamp(min=0))

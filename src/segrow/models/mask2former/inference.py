@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import UNLABELLED
-from segrow.models.mask2former.decoder_base import QueryOutput
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.settings import Form, Overlaps
 from segrow.models.network import Segments
 from segrow.models.pixel_head import resize

@@ -1,12 +1,16 @@
-"""A pixel decoder for a frozen ViT, small enough to train on a CPU."""
+"""Mask2Former on a frozen ViT, with a pixel decoder that is small enough to train on a CPU."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from segrow.models.frozen import READ_DEPTHS
+from segrow.data.sample import Labels, Task
+from segrow.data.transforms import resize_ids
+from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.layers import (
     ClassRows,
     FeedForward,
@@ -15,14 +19,59 @@ from segrow.models.mask2former.layers import (
     to_maps,
     to_tokens,
 )
+from segrow.models.mask2former.network import Mask2Former, make_decoder
 from segrow.models.mask2former.settings import FrozenMask2FormerSettings, Mask2FormerSettings
 from segrow.models.pixel_head import resize
+from segrow.utils.errors import SegrowError
 
 LEVELS = 2
 CELLS_A_PATCH = 4
-"""Along each side, in the mask features."""
+"""The number of cells of the mask features along each side of a patch."""
 CLASS_MASK_GAIN, SOURCE_GAIN = 0.1, 0.5
-"""So that rows this long can share the classifier's learning rate."""
+"""Gains that let rows as long as the backbone's features share the classifier's rate."""
+
+
+class LightMask2Former(Mask2Former):
+    settings: FrozenMask2FormerSettings
+    stride = 1
+
+    def _build(self, class_count: int, *, pretrained: bool) -> None:
+        settings = self.settings
+        self.backbone = frozen = FrozenBackbone(settings)
+        if settings.size % frozen.patch:
+            raise SegrowError(
+                f"The size {settings.size} is not a multiple of the patch, {frozen.patch}."
+            )
+        self.input_side = settings.size
+        self._target_side = settings.size // frozen.patch * CELLS_A_PATCH
+        self.pixel_decoder = LightPixelDecoder(frozen.channels, settings)
+        source = source_width(frozen.channels) * settings.guided
+        self.decoder = make_decoder(settings, class_count, LEVELS, source)
+        if settings.guided:
+            self.class_masks = ClassMasks(frozen.channels, class_count)
+        retains = settings.retention and settings.selects
+        self.retention = Retention(frozen.channels, settings) if retains else None
+
+    def forward(self, images: Tensor) -> QueryOutput:
+        features = self.run_part(self.backbone, images)
+        levels, masks = self.pixel_decoder(features, images)
+        if self.settings.guided:
+            inputs = self.decoder.read(levels, masks, self.class_masks(features, size_of(masks)))
+            inputs = inputs._replace(sources=sources(features))
+        else:
+            inputs = self.decoder.read(levels, masks)
+        output: QueryOutput = self.decoder(inputs)
+        if not (self.training and self.retention):
+            return output
+        queries = self.decoder.norm(self.decoder.get_submodule("candidate")(inputs.values[-1]))
+        return output._replace(penalty=self.retention(queries, features))
+
+    def targets(self, labels: Labels, task: Task, things: frozenset[str]) -> Labels:
+        ids = resize_ids(labels.ids, (self._target_side, self._target_side))
+        return super().targets(replace(labels, ids=ids), task, things)
+
+    def distilled_parts(self) -> list[nn.Module]:
+        return [self.pixel_decoder]
 
 
 class LocalLayer(nn.Module):

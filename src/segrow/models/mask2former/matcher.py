@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from segrow.data.sample import IGNORE
-from segrow.models.mask2former.decoder_base import QueryOutput
+from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
 from segrow.models.mask2former.inference import probabilities_of
 from segrow.models.transfer import send
@@ -29,7 +29,7 @@ class Matching(NamedTuple):
     box: Tensor
     pairs_by_image: list[int]
     segment_count: float
-    """In the batch, and at least 1: what losses are divided by."""
+    """The number of segments in the batch, and at least 1, by which losses are divided."""
     class_weight: float
     on_host: np.ndarray
     """(pairs, 5): the first five tensors again, to read without waiting for a GPU."""
@@ -53,7 +53,7 @@ def match(
     point_count: int,
     generator: torch.Generator,
 ) -> Matching:
-    """`ids` (B, H, W) index `rows` (B, S), which holds each segment's class or 0 for no segment."""
+    """Pair queries with segments. `ids` (B, H, W) index `rows` (B, S), where 0 is no segment."""
     boxes = boxes_of(ids, rows.shape[1])
     columns = rows[None, :, None].expand(*output.logits.shape[:3], -1)
     points = torch.rand(len(ids), point_count, 2, generator=generator, device=ids.device)

@@ -24,8 +24,8 @@ class Mask2FormerSettings(NetworkSettings):
     stop_gradient: bool = True
     """Cut the gradient between the selected features and the decoder."""
     class_from: Literal["query", "cell"] = "query"
-    """With `cell`, a selected query keeps its cell's class scores, and a layer shifts them alike.
-    Virtual queries are cells, so they then guard the very scores that predictions use."""
+    """Whether a selected query's class comes from the `query`, or from its `cell` with a shift from
+    each layer. Virtual queries are cells, so they then guard the scores in use."""
     box_prior: bool = False
     """Lower a selected query's mask away from its box, which parts neighbours of one class."""
     peaks: bool = False
@@ -39,7 +39,7 @@ class Mask2FormerSettings(NetworkSettings):
     decoder_layers: int = Field(9, ge=1, le=24)
     decoder_feedforward: int = Field(2048, ge=1, le=8192)
     points: int = Field(12544, ge=4, le=2**18)
-    """How many points masks are compared at."""
+    """The number of points at which masks are compared."""
     threshold: float | None = Field(None, ge=0, le=1)
     """The score that a predicted segment needs. By default its form's THRESHOLDS."""
     overlaps: Overlaps = "lead"
@@ -49,7 +49,7 @@ class Mask2FormerSettings(NetworkSettings):
     no_object_scales: tuple[float, float] = (0.4, 0.6)
     """ECLIPSE's delta, for the first step's queries and for later ones."""
     background_score: float = Field(0.5, ge=0)
-    """In a semantic prediction, the score that a class needs to beat background."""
+    """The score that a class needs to beat background, in a semantic prediction."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

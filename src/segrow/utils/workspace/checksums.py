@@ -24,7 +24,7 @@ ENDINGS = {
     # Decoders stop at a picture's end marker.
     **dict.fromkeys(PICTURE_SUFFIXES, (b"segrow sha256 ", b"")),
 }
-"""By suffix, the bytes before and after the checksum, which leave the file valid."""
+"""The bytes before and after a checksum that leave a file valid, by its suffix."""
 
 
 def with_checksum(data: bytes, file: Path) -> bytes:
@@ -67,7 +67,7 @@ def is_replaceable(file: Path) -> bool:
 
 
 def free_name(path: Path, is_free: Callable[[Path], bool] = is_replaceable) -> Path:
-    """For output that the user did not name: `path`, or the first of name-2, name-3 to be free."""
+    """`path`, or the first of name-2, name-3 to be free, for output that the user did not name."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
     return path if is_free(path) else next(filter(is_free, numbered))
 

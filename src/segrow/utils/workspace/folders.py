@@ -37,7 +37,7 @@ def current(file: Path) -> Path:
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """Its files are named by their paths below it, with forward slashes."""
+    """A folder of output, whose files are named by their paths below it with forward slashes."""
 
     path: Path
     index_name: str = HIDDEN_INDEX

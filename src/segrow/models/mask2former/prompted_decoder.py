@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from segrow.models.mask2former.decoder_base import Decoder, DecoderInputs, QueryOutput
+from segrow.models.mask2former.decoder import Decoder, DecoderInputs, QueryOutput
 from segrow.models.mask2former.layers import PRIOR_LOGIT, mlp
 from segrow.models.mask2former.settings import Mask2FormerSettings
 
@@ -16,7 +16,7 @@ class Group(nn.Module):
     def __init__(
         self, queries: Tensor, positions: Tensor, class_head: nn.Sequential, mask_head: nn.Module
     ) -> None:
-        """`queries` are (P, D), and `positions` (P, D) for all layers or (layers, P, D)."""
+        """Take `queries` (P, D), and `positions` (P, D) for all layers or (layers, P, D)."""
         super().__init__()
         self.query_embedding = nn.Parameter(queries)
         self.position_embedding = nn.Parameter(positions)
