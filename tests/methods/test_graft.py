@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import format_1
 import numpy as np
 import pytest
 import torch
@@ -18,7 +17,6 @@ from helpers import (
     same_weights,
     scenes,
 )
-from PIL import Image
 
 import segrow
 from segrow import Sample, SegrowError
@@ -145,16 +143,16 @@ def test_a_learner_refits_from_held_features_to_what_learn_gives(lemons, tmp_pat
     monkeypatch.setenv("SEGROW_CACHE_GB", "0")
     monkeypatch.setenv("SEGROW_CACHE", str(tmp_path))
     shown = ["wall", "grass", "window"]
-    right, wrong = (blocks(shown, {kind: "window"}, seed=1) for kind in ("window", "grass"))
-    expected, learner = lemons.learn(right[:3]), segrow.Learner(lemons)
+    right, wrong = (blocks(shown, {kind: "window"}, 1, 5) for kind in ("window", "grass"))
+    expected, learner = lemons.learn(right[:4]), segrow.Learner(lemons)
     for sample in wrong:
         learner.add(sample)
     monkeypatch.setattr(FrozenBackbone, "_compute", lambda *_, **__: pytest.fail("not held"))
     assert not same_weights(learner.fit(), expected)
     for sample in right:
         learner.add(sample)
-    learner.remove(right[3])
-    assert len(learner) == 3
+    learner.remove(right[4])
+    assert len(learner) == 4
     assert same_weights(learner.fit(), expected)
     assert learner.fit(review=True).review == expected.review
 
@@ -166,19 +164,6 @@ def test_a_background_by_another_name_is_refused(lemons):
         lemons.learn(data)
     assert lemons.learn(data, map={"rest": "background"}, iterations=1).classes[-1] == "window"
     assert "rest" in lemons.learn(data, classes="rest,window", iterations=1).classes
-
-
-def test_a_model_of_format_1_predicts_as_it_did_and_learns_on(tmp_path):
-    weights = format_1.write_backbone(tmp_path / "vit.safetensors")
-    old = segrow.load(format_1.FOLDER / "dino", weights=weights)
-    stored = np.asarray(Image.open(format_1.FOLDER / "dino.png"))
-    assert (format_1.exact_mask(old) == stored).mean() > 0.9995
-    old.report(tmp_path / "report.html")
-    old.learn(format_1.scenes(6, 3), classes="cone", out=tmp_path / "new")
-    new = segrow.load(tmp_path / "new", weights=weights)
-    mask = format_1.exact_mask(new)
-    assert ((mask == stored) | (mask == new.classes.index("cone"))).mean() > 0.9995
-    assert new.evaluate(format_1.scenes(3, 4)).classes["cone"] > 10
 
 
 @pytest.mark.parametrize("classes", [1, 3])

@@ -70,7 +70,7 @@ def test_regressions_come_first_and_the_old_model_stands_in_for_missing_labels(m
     monkeypatch.setattr(changes, "FEWEST_PIXELS", 1)
     data = Dataset.from_samples([drawn("c..."), drawn("c..#")]).with_background()
     before, after = Painter("ab", "aaab", "aabb"), Painter("abc", "caab", "cacc")
-    found = changes.find_changes(before, after, data)
+    found = changes.find_changes(before, after, data, [False] * 2)
     assert [view.percent for view in found.views] == [25, 0]
     assert found.confusions == [("b", "c", 50)]
 

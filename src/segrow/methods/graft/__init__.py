@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from segrow.data.sample import Sample
+from segrow.data.transforms import mirror
 from segrow.methods.base import IGNORED_ROW, PATCH, Component, Step
 from segrow.methods.graft.fit import GraftFit, GraftSettings
 from segrow.methods.graft.memory import FeatureMemory, places_in_class
@@ -20,6 +21,7 @@ DEFAULT_KILOBYTES = (48.0, 3900.0)
 MOST_PATCHES_A_PHOTO, FEWEST_PATCHES_A_PHOTO = 600, 8
 PATCHES_A_CLASS, PATCHES_MORE_A_PHOTO, MOST_PATCHES = 2000, 400, 60_000
 """A step draws the first for each class and the second for each photo, up to the third."""
+MOST_MIRRORED = 3
 DRAWING, REMEMBERING = 71, 72
 """Random streams of this method's own, apart from all others of a step."""
 
@@ -62,9 +64,11 @@ class Graft(Component):
         each = np.clip(
             min(total, MOST_PATCHES) // count, FEWEST_PATCHES_A_PHOTO, MOST_PATCHES_A_PHOTO
         )
+        mirrors = self.settings.mirror and count <= MOST_MIRRORED * len(step.classes)
         loaded = read_ahead(step.samples.__getitem__, range(count), 1)
         for index, sample in enumerate(track(loaded, count, "Extracting features")):
-            self._fit.add(sample, each, step.rng(DRAWING, index))
+            views = [sample, mirror(sample)] if mirrors else [sample]
+            self._fit.add(views, each, step.rng(DRAWING, index))
 
     def solve(self, most_iterations: int, without: Collection[int] = ()) -> Segmenter:
         assert self._fit

@@ -14,13 +14,20 @@ from segrow.methods.graft.examples import Examples, draw_examples
 from segrow.methods.graft.memory import FeatureMemory
 from segrow.methods.graft.replay import hosts, replayed
 from segrow.methods.graft.solver import Solver, Term
+from segrow.models.dino.grafts import Grafts
 from segrow.models.dino.network import Dino
 from segrow.models.segmenter import Segmenter
 from segrow.utils.errors import SegrowError
 from segrow.utils.settings import Settings
 
-ITERATIONS = (12, 18)
-"""The solver's iterations on the photos alone, and then with the memory."""
+ITERATIONS = (12, 18, 12)
+"""The solver's iterations on the photos alone, with the memory, and with what is found in it."""
+FEW_PHOTOS = 10
+"""With fewer photos a class, stored background that surely is of the class is learned as that."""
+FOUND_MARGIN, FOUND_WEIGHT, FEWEST_FOUND = 0.5, 0.3, 10
+"""The margin that such a feature needs, and their weight against the photos once that many are."""
+LEAST_PEAK, PEAK_DROP = 2.5, 3.5
+"""The most that a class's `least_peaks` is, and how far below its peaks on the labelled photos."""
 RELIEFS = (1, 10, 100, 1000)
 """The penalty is divided by each in turn, until the solution fits its own examples."""
 MOST_MISSED, MOST_LOST = 0.35, 0.05
@@ -30,8 +37,8 @@ BALANCE = 0.5
 SPARED, CLEARANCE = 0.95, 1.5
 """The share of a lookalike's stored features that optimism must leave this logit margin."""
 RAREST_SHARE = 1e-4
-CAUTION = 0.9
-"""What is taken from a new class's logit, to undo what `BALANCE` adds."""
+CAUTION, BACKGROUND_CAUTION = 0.9, 0.3
+"""What a new class's logit loses on old classes and on background, to undo what `BALANCE` adds."""
 SIFT_MARGIN, SIFT_WIDTH = -0.5, 0.5
 """The margin at which a stored feature counts as the new class, and how gradually it does."""
 
@@ -41,13 +48,15 @@ class GraftSettings(Settings):
     """Refuse labels of known classes, so that every pixel keeps its class or gets a new one."""
     weight: float = Field(0.2, ge=0)
     """The weight of each old class's stored features in the loss. A new class's photos weigh 1."""
-    background_weight: float = Field(0.5, ge=0)
+    background_weight: float = Field(1, ge=0)
     """The weight of the stored features of background in the loss."""
     penalty: float = Field(2e-4, gt=0)
     """The fit's weight decay for one photo a class. It falls with the root of their number."""
-    optimism: float = Field(3.6, ge=0)
+    optimism: float = Field(3.3, ge=0)
     """What a new class's logit gains from one photo, since unseen objects score lower than the
     labelled ones. It falls with the root of the class's photos."""
+    mirror: bool = True
+    """Whether to learn from mirror images too, if a class has at most three photos."""
     class_kilobytes: float | None = Field(None, ge=0, le=1e5)
     """The memory's size for each class. By default as before, and at first 48."""
     shared_kilobytes: float | None = Field(None, ge=0, le=1e6)
@@ -72,9 +81,11 @@ class GraftFit:
         self._stored: Examples | None = None
         self.photos: list[Examples] = []
 
-    def add(self, sample: Sample, patches: int, rng: np.random.Generator) -> None:
-        """Keep about that many patches of a sample of the working size."""
-        self.photos.append(draw_examples(self._model, sample, self._classes, patches, rng))
+    def add(self, views: Sequence[Sample], patches: int, rng: np.random.Generator) -> None:
+        """Keep about that many patches of each view of a photo, all of the working size."""
+        parts = [draw_examples(self._model, view, self._classes, patches, rng) for view in views]
+        examples = Examples.joined(parts)
+        self.photos.append(replace(examples, weights=examples.weights / len(parts)))
 
     @torch.no_grad()
     def fitted(
@@ -87,7 +98,7 @@ class GraftFit:
         term, shots = self._photo_term(photos)
         solver = Solver(term.examples)
         penalty = self._settings.penalty / float(shots.mean()) ** 0.5
-        alone, replaying = (min(count, most_iterations) for count in ITERATIONS)
+        alone, replaying, finding = (min(count, most_iterations) for count in ITERATIONS)
         solver.solve([term], penalty, alone)
         hosting = hosts(self._head, self._rows, term.examples)
         memory = self._memory_term(term, solver, hosting)
@@ -95,6 +106,9 @@ class GraftFit:
             solver.solve([term, memory] if memory else [term], penalty / relief, replaying)
             if self._fits(solver, term, memory):
                 break
+        if memory and shots.min() < FEW_PHOTOS:
+            found = _with_found(memory, term, solver, (shots < FEW_PHOTOS) * hosting[:, 0])
+            solver.solve([term, found], penalty / relief, finding)
 
         network, change = copy.deepcopy(self._model.network), solver.change()
         is_new = shots.new_tensor([name in new for name in self._classes])
@@ -102,7 +116,24 @@ class GraftFit:
         places = [self._head.grafted_rows.index(row) for row in self._rows]
         for name, values in change._asdict().items():
             network.get_parameter(f"head.grafts.{name}")[places] += values
+        grafts = next(one for one in network.modules() if isinstance(one, Grafts))
+        grafts.least_peaks[places] = self._least_peaks(grafts, places, photos, shots)
         return replace(self._model, network=network)
+
+    def _least_peaks(
+        self, grafts: Grafts, places: list[int], photos: Sequence[Examples], shots: Tensor
+    ) -> Tensor:
+        """How sure a tile must be of each class. Thin classes never are, nor those of one photo."""
+        peaks = [
+            grafts.peaks(one.whole.float() @ grafts.shared.T, one.gates.mean(dim=1).log())[places]
+            for one in photos
+        ]
+        own = torch.stack(peaks).where(self._shown(photos), torch.nan).cpu().nanmedian(dim=0).values
+        return (own.nan_to_num().to(shots) - PEAK_DROP).minimum(LEAST_PEAK * (1 - 1 / shots))
+
+    def _shown(self, photos: Sequence[Examples]) -> Tensor:
+        """(photos, G): whether a photo has labels of each fitted class."""
+        return torch.stack([one.labelled_as(self._rows).flatten(1).any(dim=1) for one in photos])
 
     def _shifts(
         self, solver: Solver, memory: Term | None, hosting: Tensor, shots: Tensor
@@ -119,6 +150,7 @@ class GraftFit:
                 if (own := margins[:, memory.examples.rows == row]).numel():
                     room = (-own.quantile(SPARED, dim=1) - CLEARANCE).clamp(min=0)
                     shifts[:, column] = shift.minimum(room).lerp(shift, hosting[:, row])
+        shifts[:, 0] += CAUTION - BACKGROUND_CAUTION
         return shifts
 
     def _fits(self, solver: Solver, photos: Term, memory: Term | None) -> bool:
@@ -137,8 +169,7 @@ class GraftFit:
     def _photo_term(self, photos: Sequence[Examples]) -> tuple[Term, Tensor]:
         """The photos' part of the loss, and how many of them show each class."""
         examples = Examples.joined(photos)
-        shown = torch.stack([one.labelled_as(self._rows).flatten(1).any(dim=1) for one in photos])
-        shots = shown.sum(dim=0).float().clamp(min=1)
+        shots = self._shown(photos).sum(dim=0).float().clamp(min=1)
         weights = examples.weights[:, None].expand_as(examples.rows) / examples.rows.shape[1]
         wanted = weights * examples.labelled_as(self._rows) / shots[:, None, None]
         wanted *= wanted.sum(dim=(1, 2), keepdim=True).clamp(min=RAREST_SHARE) ** -BALANCE
@@ -158,3 +189,18 @@ class GraftFit:
         hidden = (claimed * hosting[:, rows]).amax(dim=0)
         weights = each * stored.weights[:, None] * (1 - hidden)
         return Term(stored, weights, weights * stored.labelled_as(self._rows))
+
+
+def _with_found(memory: Term, photos: Term, solver: Solver, sought: Tensor) -> Term:
+    """`memory`, with stored background as a fitted class where the present solution is sure of it.
+
+    Those are other objects of the class, from the old photos, which a few new ones cannot show.
+    """
+    stored = memory.examples
+    margins = solver.margins(stored).mean(dim=2, keepdim=True).expand_as(stored.margins)
+    found = torch.sigmoid((margins - FOUND_MARGIN) / SIFT_WIDTH) * sought[:, None, None]
+    found *= (stored.rows == 0) & (margins == margins.amax(dim=0))
+    counts, totals = (part.sum(dim=(1, 2), keepdim=True) for part in (found, photos.wanted))
+    wanted = FOUND_WEIGHT * totals * found / counts.clamp(min=FEWEST_FOUND)
+    weights = memory.weights * (1 - found.amax(dim=0)) + wanted.sum(dim=0)
+    return Term(stored, weights, memory.wanted + wanted)

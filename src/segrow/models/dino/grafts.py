@@ -14,6 +14,8 @@ FIRST_LOGIT = -4
 LENGTHS = (0.3, 1, 0.6)
 """The lengths in the basis of a feature's earlier blocks, its last block and the trunk."""
 CONSTANT = 0.5
+DOUBT, MOST_DOUBT = 1.25, 3
+"""The logit that a class loses for each one by which its peak falls short, and the most in all."""
 
 
 class PatchLogits(NamedTuple):
@@ -52,6 +54,8 @@ class Grafts(nn.Module):
     """(G,): the network's row that each graft is for."""
     added: Tensor
     """(G,): whether each graft's class is new, and so has no trained row."""
+    least_peaks: Tensor
+    """(G,): the margin that a class's best patch in a tile needs, or else it is doubted there."""
 
     def __init__(self, channels: int, width: int, detail: int, trained_rows: int) -> None:
         super().__init__()
@@ -61,14 +65,30 @@ class Grafts(nn.Module):
         """A logit to add in proportion to each trained row's probability at the pixel."""
         self.register_buffer("rows", torch.zeros(0, dtype=torch.long))
         self.register_buffer("added", torch.zeros(0, dtype=torch.bool))
+        self.register_buffer("least_peaks", torch.zeros(0))
 
-    def forward(self, basis: Basis, lanes: int = 1) -> PatchLogits:
-        """The changes of logit but for the gates', with G padded to a multiple of `lanes`."""
+    def forward(self, basis: Basis, lanes: int = 1, tile: PatchLogits | None = None) -> PatchLogits:
+        """The changes of logit but for the gates', with G padded to a multiple of `lanes`.
+
+        If the patches are a whole `tile`, with those trained logits, absent classes are doubted.
+        """
         shared, detail = (_padded(part, -len(part) % lanes) for part in (self.shared, self.detail))
         outputs = functional.linear(basis.trunk, detail.flatten(0, 1)).float()
         outputs = outputs.unflatten(1, detail.shape[:2])
         level = functional.linear(basis.whole, shared).float()
+        if tile is not None:
+            lack = level.shape[1] - len(self.rows)
+            peaks = self.peaks(level, tile.cells.mean(dim=2))
+            doubts = (DOUBT * (_padded(self.least_peaks, lack) - peaks)).clamp(0, MOST_DOUBT)
+            level = level - doubts * _padded(self.added.float(), lack)
         return PatchLogits(outputs[..., : CELLS**2] + level[..., None], outputs[..., CELLS**2 :])
+
+    def peaks(self, level: Tensor, trained: Tensor) -> Tensor:
+        """Each added class's best margin over N patches, from their `shared` and trained logits.
+
+        A true object has some patch that is sure, and most lookalikes have none.
+        """
+        return self.gated(trained - trained.amax(dim=1, keepdim=True), level).amax(dim=0)
 
     def gated(self, trained: Tensor, changes: Tensor) -> Tensor:
         """Complete the changes (..., G) at some pixels, given the trained rows' logits there.
@@ -87,6 +107,7 @@ class Grafts(nn.Module):
         """Add grafts that change nothing yet."""
         for name, parameter in self.named_parameters():
             setattr(self, name, nn.Parameter(_padded(parameter, len(rows))))
+        self.least_peaks = _padded(self.least_peaks, len(rows))
         self.rows = torch.cat([self.rows, self.rows.new_tensor(rows)])
         self.added = torch.cat([self.added, self.added.new_tensor(added)])
 

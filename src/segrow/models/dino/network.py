@@ -172,7 +172,8 @@ class Dino(Network):
             lanes = canvas.lanes(PatchLogits(*(part[:, rows] for part in head_output.patch_logits)))
             parts = (lane[..., : len(rows) - LANES * k] for k, lane in enumerate(lanes))
         else:
-            outputs = (head_output.patch_logits, grafts(head_output.basis(), LANES))
+            own = head_output.patch_logits
+            outputs = (own, grafts(head_output.basis(), LANES, own))
             trained, changes = (canvas.whole(patch_logits) for patch_logits in outputs)
             parts = self._picked(trained, changes, rows)
         return (canvas.core(part).permute(2, 0, 1) for part in parts)
