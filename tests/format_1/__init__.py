@@ -1,7 +1,4 @@
-"""Folders that release 580f81b wrote, with what it predicted from them.
-
-To write them again, run this file with that release's source first on the path.
-"""
+"""Folders that release 580f81b wrote, with what it predicted from them. See write.py."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +7,11 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
-from PIL import Image
 
-import segrow
-from segrow.data.streets import OBJECTS, street_scene
+from segrow.data.streets import CLASSES, OBJECTS, street_scene, write_plain
 
 FOLDER = Path(__file__).parent
+RUN = FOLDER / "run"
 
 
 def write_backbone(file):
@@ -37,18 +33,7 @@ def exact_mask(model):
     return replace(model._state.segmenter, precision="fp32").segment(scenes(1, 9)[0].image)
 
 
-def write_dino():
-    weights = str(write_backbone(Path("/tmp/test_vit.safetensors")))
-    network = {"backbone": "test_vit", "weights": weights, "patches": 96, "width": 16, "detail": 4}
-    settings = {"iterations": 150, "batch_size": 2, "learning_rate": 0.01}
-    memory = {"class_kilobytes": 2, "shared_kilobytes": 10}
-    classes = "sky,building,tree,pavement,road"
-    model = segrow.train(scenes(6, 0), classes=classes, network=network, graft=memory, **settings)
-    model = model.learn(scenes(6, 1), classes="car,road", **settings)
-    model = model.learn(scenes(6, 2), classes="cyclist", method="graft-strict", **settings)
-    model.save(FOLDER / "dino")
-    Image.fromarray(exact_mask(model).astype(np.uint8)).save(FOLDER / "dino.png")
-
-
-if __name__ == "__main__":
-    write_dino()
+def write_data(root):
+    for split, seed in (("train", 5), ("val", 6)):
+        write_plain(root, split, scenes(3, seed), CLASSES)
+    return root
