@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from segrow.api.adoption import Adopted, adopt
     from segrow.api.demo import demo
-    from segrow.api.evaluation import evaluate
     from segrow.api.inspection import inspect
     from segrow.api.learner import Learner
-    from segrow.api.model import Model, load, train
+    from segrow.api.loading import evaluate, load
+    from segrow.api.model import Model, train
+    from segrow.api.predicting import ExportedModel
     from segrow.benchmarking.series import bench
     from segrow.data.readers import add_reader
     from segrow.data.sample import Sample
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adopted",
     "Component",
+    "ExportedModel",
     "Learner",
     "Model",
     "Prediction",
@@ -47,6 +49,7 @@ __all__ = [
 _MODULES = {
     "Adopted": "api.adoption",
     "Component": "methods.base",
+    "ExportedModel": "api.predicting",
     "Learner": "api.learner",
     "Model": "api.model",
     "Prediction": "inference.prediction",
@@ -59,9 +62,9 @@ _MODULES = {
     "adopt": "api.adoption",
     "bench": "benchmarking.series",
     "demo": "api.demo",
-    "evaluate": "api.evaluation",
+    "evaluate": "api.loading",
     "inspect": "api.inspection",
-    "load": "api.model",
+    "load": "api.loading",
     "train": "api.model",
     "write_report": "report.writing",
 }

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from segrow.inference import sizing
-from segrow.inference.pipeline import best_of
+from segrow.inference.decision import decide
 from segrow.inference.sizing import Sizing
 from segrow.models.onnx.symbolic import Graph
 
@@ -60,7 +60,7 @@ def test_a_graph_sizes_and_tiles_as_python_does(rule):
 def test_the_arg_max_is_that_of_pytorchs_interpolation(size):
     logits = torch.randn(1, 7, 5, 6, generator=torch.Generator().manual_seed(0))
     expected = torch.nn.functional.interpolate(logits, size, mode="bilinear")[0].argmax(dim=0)
-    assert np.array_equal(best_of(logits[0].numpy(), size), expected)
+    assert np.array_equal(decide(logits[0].numpy(), size, range(7)).mask, expected)
 
 
 def test_predictions_are_scored_without_torch(model, streets, tmp_path):

@@ -1,6 +1,8 @@
 """Adopting other tools' segmenters, and exporting ours."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -268,8 +270,8 @@ def test_remote_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def assert_exports(model, tmp_path):
-    assert min(model.export(tmp_path / "a.onnx").values()) >= 99.9
+def assert_exports(model, tmp_path, **options):
+    assert min(model.export(tmp_path / "a.onnx", **options).values()) >= 99.9
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
@@ -277,6 +279,12 @@ def assert_exports(model, tmp_path):
     assert len(np.unique(segmenter.segment(IMAGE))) > 1
     for image in (IMAGE, IMAGE[:20, :31].copy()):
         assert agreement(session, segmenter, image) > 99
+    options = {"threshold": {model.classes[-1]: 0.3}, "min_area": 4}
+    ours = segrow.load(tmp_path / "a.onnx")(IMAGE, **options)
+    theirs = segmenter.pipeline().asked(options).predict(IMAGE)
+    assert np.mean(ours.mask == theirs.mask) > 0.99
+    assert np.mean(abs(ours.confidence - theirs.confidence) < 0.02) > 0.99
+    return session.run(None, {"image": IMAGE}), segmenter.pipeline().predict(IMAGE)
 
 
 @pytest.mark.parametrize("size", [(420, 560), (37, 300), (50, 41), (1, 99)])
@@ -288,11 +296,38 @@ def test_an_exported_model_resizes_as_segrow_does(size):
 
 
 def test_deeplab_is_exported(model, tmp_path):
-    assert_exports(model.edit(drop="car"), tmp_path)
+    (mask,), expected = assert_exports(model.edit(drop="car"), tmp_path)
+    assert mask.shape == expected.mask.shape
 
 
 def test_dino_is_exported_with_its_tiles_and_its_host(grafted, tmp_path):
-    assert_exports(segrow.load(grafted[1]), tmp_path)
+    (_, confidence), expected = assert_exports(segrow.load(grafted[1]), tmp_path, confidence=True)
+    assert np.allclose(confidence, expected.confidence, atol=0.02)
+
+
+def test_an_int8_file_predicts_and_is_scored_without_torch(cli, street_folder, streets, tmp_path):
+    file, out = tmp_path / "a.onnx", tmp_path / "out"
+    assert cli("export", street_folder, "--precision", "int8", "--out", file).code == 0
+    assert onnx.TensorProto.INT8 in {one.data_type for one in onnx.load(file).graph.initializer}
+    script = (
+        "import sys, segrow.cli; segrow.cli.app(sys.argv[1:], standalone_mode=False); "
+        "print(segrow.evaluate(sys.argv[2], sys.argv[3] + '/../..').all, 'torch' in sys.modules)"
+    )
+    words = ["predict", file, streets / "images" / "val", "--out", out]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    *_, score, has_torch = done.stdout.split()
+    assert (done.stderr, has_torch) == ("", "False")
+    assert float(score) == segrow.evaluate(out, streets).all
+    assert float(score) == pytest.approx(segrow.evaluate(street_folder, streets).all, abs=2)
+
+    assert (
+        "needs a model's folder" in cli("edit", file, "--drop", "car", "--out", tmp_path / "b").err
+    )
+    file.write_bytes(file.read_bytes().replace(b"cyclist", b"cyclast"))
+    with pytest.raises(SegrowError, match="differs from its checksum"):
+        segrow.load(file)
+    with pytest.raises(SegrowError, match="not exported by this release"):
+        segrow.load(brightest_channel(tmp_path / "theirs.onnx"))
 
 
 def test_mask2former_is_exported(streets, tmp_path):

@@ -150,6 +150,14 @@ def test_an_exported_file_gives_the_models_segments(trained, overlaps, tmp_path,
     assert len(names["found"]) == len(trained.predict(image).panoptic.segments) > 0
     mask = sum(own * trained.classes.index(name) for name, _, own in names["found"])
     assert np.mean(mask == trained.predict(image).mask) > 0.99
+    loaded = segrow.load("model.onnx")
+    assert [one.area for one in loaded(image).objects] == [
+        own.sum() for _, _, own in sorted(names["found"], key=lambda one: -one[1])
+    ]
+    best, *_ = loaded(image).objects
+    assert np.allclose(loaded(image).probability(best.name)[best.mask], best.score)
+    stricter = loaded(image, threshold={best.name: min(1, best.score + 1e-4)})
+    assert best.name not in [one.name for one in stricter.objects]
 
 
 def test_written_predictions_have_scores_and_are_a_data_set(trained, tmp_path):

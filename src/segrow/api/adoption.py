@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from segrow.api.model import Classes, Model, teach
@@ -40,7 +41,8 @@ class Adopted:
 
     def predict(self, image: Source) -> Prediction:
         pixels = read_image(image)
-        return Prediction(pixels, self._host.segment(pixels), self.classes)
+        mask = self._host.segment(pixels)
+        return Prediction(pixels, mask, self.classes, confidence=np.ones(mask.shape, np.float32))
 
     def preview(self, data: Data, *, split: str | None = None) -> Image.Image:
         """Draw the model's predictions on a few images, to check classes and preprocessing."""

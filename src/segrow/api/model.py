@@ -1,22 +1,17 @@
 """The Python API: train, learn, predict, evaluate, save and load."""
 
 import html
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from segrow.data.images import Source, read_image
+from segrow.api.predicting import Predicting
 from segrow.data.loading import (
     Data,
     Renames,
-    find_task,
     open_data,
     open_for_scoring,
     open_for_showing,
@@ -24,14 +19,9 @@ from segrow.data.loading import (
 )
 from segrow.data.name_lists import split_classes
 from segrow.data.readers.places import TRAINING_SPLITS
-from segrow.data.sample import Task
-from segrow.inference.frames import Frames, is_one_image
 from segrow.inference.host import Host
-from segrow.inference.inputs import Paths, name_files
-from segrow.inference.prediction import Prediction
-from segrow.inference.writing import write_predictions
+from segrow.inference.pipeline import Pipeline
 from segrow.methods import continued_method
-from segrow.metrics.scores import Scores
 from segrow.metrics.tables import as_html
 from segrow.models.feature_cache import cached_features
 from segrow.models.folder import (
@@ -49,7 +39,6 @@ from segrow.report.writing import write_page
 from segrow.training.config import StepConfig
 from segrow.training.editing import edited
 from segrow.training.launch import launched_processes
-from segrow.training.scoring import score_model
 from segrow.training.takeover import refuse_takeover
 from segrow.training.trainer import Trainer
 from segrow.utils.distributed import is_follower
@@ -63,7 +52,7 @@ from segrow.utils.workspace.checksums import check_file, write_file
 Classes = str | Sequence[str] | None
 
 
-class Model:
+class Model(Predicting):
     """A trained segmenter with its classes and its memory. No method changes it."""
 
     def __init__(
@@ -72,15 +61,6 @@ class Model:
         """Wrap a state. `folders` are those that the model was loaded from or saved to."""
         self._state, self._before = state, before
         self._folders = [folder.resolve() for folder in folders]
-
-    @property
-    def classes(self) -> list[str]:
-        """The classes that it predicts. A mask's values are positions in this list."""
-        return list(self._state.segmenter.predicted_classes)
-
-    @property
-    def task(self) -> Task:
-        return self._state.segmenter.task
 
     @property
     def steps(self) -> list[StepRecord]:
@@ -122,48 +102,6 @@ class Model:
         dropped = split_classes(drop or (), self.classes)
         return Model(edited(self._state, rename or {}, dropped), folders=self._folders)
 
-    @overload
-    def predict(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
-    @overload
-    def predict(self, images: Source) -> Prediction: ...
-    def predict(self, images: Any) -> Prediction | list[Prediction]:
-        """Segment a path, PIL image or array. Several, or a folder, glob or video, give a list."""
-        if isinstance(images, str | os.PathLike) and not is_one_image(images):
-            return [prediction for _, prediction in self.stream(images)]
-        single = isinstance(images, str | Image.Image) or not isinstance(images, Iterable)
-        if not (single or (isinstance(images, np.ndarray) and images.ndim < 4)):
-            return [self._predict_one(image) for image in images]
-        return self._predict_one(images)
-
-    def stream(self, paths: Paths) -> Iterator[tuple[str, Prediction]]:
-        """One image, page or video frame at a time, each with its name.
-
-        If a video is damaged, every frame that decodes comes before the error that says so.
-        """
-        frames = Frames(name_files(paths), self._state.segmenter.network.settings.photos)
-        for frame in frames:
-            yield frame.name, self._state.pipeline().predict(frame.image)
-        frames.raise_losses()
-
-    def predict_files(self, paths: Paths, out: PathLike, *, overwrite: bool = False) -> int:
-        """Write masks and overlays for images, videos, folders and globs. Returns how many."""
-        model = self._state.pipeline(), self._state.prediction_digest()
-        folder = Path(out).expanduser()
-        return write_predictions(*model, name_files(paths), folder, overwrite=overwrite)
-
-    def evaluate(
-        self, data: Data, *, map: Renames = None, split: str | None = None, task: str | None = None
-    ) -> Scores:
-        """Score on the `val` split of `data`, or else `test`, or else all of it.
-
-        A panoptic model gives PQ, or with `task` "semantic" mIoU.
-        """
-        chosen = find_task(task) or self.task
-        if chosen == "panoptic" and self.task != chosen:
-            raise SegrowError("This model was trained for the semantic task, so it has no PQ.")
-        dataset = open_for_scoring(data, split, map, self.classes).for_task(chosen)
-        return score_model(self._state, dataset, chosen)
-
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. Of processes that trained together, only the first writes."""
         out = Path(path).expanduser()
@@ -172,12 +110,22 @@ class Model:
                 save_state(self._state, out)
         self._folders.append(out.resolve())
 
-    def export(self, path: PathLike, *, overwrite: bool = False) -> dict[str, float]:
-        """Write ONNX. Returns, by image size, the percentage of pixels where PyTorch agrees."""
+    def export(
+        self,
+        path: PathLike,
+        *,
+        precision: str = "fp32",
+        confidence: bool = False,
+        overwrite: bool = False,
+    ) -> dict[str, float]:
+        """Write ONNX. Returns, by image size, the percentage of pixels where PyTorch agrees.
+
+        `precision` is fp32 or int8. With `confidence`, that is a second output beside the mask.
+        """
         file = check_file(path, (".onnx",), overwrite=overwrite)
         from segrow.models.onnx.export import exported  # ONNX is an optional extra.
 
-        data, agreements = exported(self._state.segmenter)
+        data, agreements = exported(self._state, precision, confidence=confidence)
         write_file(file, data)
         return agreements
 
@@ -207,9 +155,14 @@ class Model:
         tables = [[("step", "method", "classes"), *steps], *review]
         return f"<p>{html.escape(repr(self))}</p>{''.join(map(as_html, tables))}"
 
-    def _predict_one(self, source: Source) -> Prediction:
-        pipeline = self._state.pipeline()
-        return pipeline.predict(read_image(source, pipeline.card.photos))
+    def _pipeline(self) -> Pipeline:
+        return self._state.pipeline()
+
+    def _digest(self) -> str:
+        return self._state.prediction_digest()
+
+    def _scoring(self) -> AbstractContextManager[object]:
+        return cached_features()
 
 
 def train(
@@ -232,19 +185,17 @@ def train(
     return teach(None, data, config, classes, map, split, None, out, overwrite)
 
 
-def load(
+def load_folder(
     path: PathLike,
     *,
     device: str = "auto",
     weights: PathLike | None = None,
     bands: str | Sequence[int] | None = None,
 ) -> Model:
-    """A model folder, or a name like `owner/model` on the Hugging Face hub.
-
-    `weights` is the new place of its frozen backbone. `bands`, counted from 1, are those of a photo
-    that it is to see as red, green and blue, in place of the ones that it was trained on.
-    """
+    """`segrow.load` for callers that go on to learn, edit or export, which a file cannot."""
     folder = found_or_fetched(path)
+    if folder.is_file():
+        raise SegrowError(f"{folder} is a file, and this needs a model's folder.")
     return Model(load_state(folder, device, weights, bands), folders=[folder])
 
 
@@ -299,7 +250,7 @@ def teach(
             held_out = held_out.with_background()
         trainer = replace(trainer, workspace=workspace, is_reviewed=review)
         state = trainer.teach(previous, held_out, checked)
-        state = state.numbered(previous, dataset.category_ids)
+        state = state.numbered(previous, dataset.category_ids, dataset.colours)
         if workspace:
             save_state(state, workspace.out)
     return Model(state, old, [workspace.out] if workspace else [])

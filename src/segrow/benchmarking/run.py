@@ -166,13 +166,15 @@ def _run_job(
         donor = load_state(shared, device)
         donor.segmenter.network.settings = job.config.network
         state = run_step(None, data, job.planned.classes, job.config, trained=donor.segmenter)
-        state = state.numbered(None, data.category_ids).noting(seconds=donor.steps[0].seconds)
+        state = state.numbered(None, data.category_ids, data.colours).noting(
+            seconds=donor.steps[0].seconds
+        )
         if job.predicts_like(shared):
             return state.noting(fingerprint=job.fingerprint, scores=donor.steps[0].scores)
     else:
         previous = load_state(before, device) if before else None
         state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
-        state = state.numbered(previous, data.category_ids)
+        state = state.numbered(previous, data.category_ids, data.colours)
     return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
 
 

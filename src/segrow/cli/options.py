@@ -30,7 +30,7 @@ ModelName = Annotated[
     ),
 ]
 ModelSource = Annotated[
-    str, Argument(metavar="MODEL", help="A model folder, or its name on the Hugging Face hub.")
+    str, Argument(metavar="MODEL", help="A model, or its name on the Hugging Face hub.")
 ]
 Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
 Method = Annotated[
@@ -59,6 +59,12 @@ Bands = Annotated[
 Weights = Annotated[
     Path | None, Option(metavar="FILE", help="The new place of the model's frozen backbone.")
 ]
+Threshold = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=P", help="Give a class the pixels where it is this probable."),
+]
+MinArea = Annotated[int | None, Option(metavar="N", help="Drop specks of fewer pixels.")]
+Scale = Annotated[float | None, Option(metavar="S", help="Resize photos by this for the network.")]
 
 # For a model that was made elsewhere.
 SourceClasses = Annotated[Path | None, Option(metavar="FILE", help="An ONNX model's class list.")]
@@ -79,6 +85,7 @@ SETTING_OPTIONS = (
     "iterations",
     "batch_size",
     "crop",
+    "scale",
     "seed",
     "device",
     "devices",

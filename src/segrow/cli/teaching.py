@@ -29,6 +29,7 @@ from segrow.cli.options import (
     Out,
     Overwrite,
     Preview,
+    Scale,
     Seed,
     Set,
     Size,
@@ -70,6 +71,7 @@ def train(
     iterations: Iterations = None,
     batch_size: BatchSize = None,
     crop: Crop = None,
+    scale: Scale = None,
     seed: Seed = None,
     device: Device = None,
     devices: Devices = None,
@@ -109,6 +111,7 @@ def learn(
     iterations: Iterations = None,
     batch_size: BatchSize = None,
     crop: Crop = None,
+    scale: Scale = None,
     seed: Seed = None,
     device: Device = None,
     devices: Devices = None,
@@ -157,7 +160,9 @@ def edit(
         raise SegrowError("Give --rename old=new, --drop name, or both.")
     check_outside(out, [folder])
     renames = parse_renames(rename, "--rename", "old=new")
-    edited = segrow.load(folder, weights=weights).edit(rename=renames, drop=drop)
+    from segrow.api.model import load_folder
+
+    edited = load_folder(folder, weights=weights).edit(rename=renames, drop=drop)
     edited.save(out, overwrite=overwrite)
     _announce(edited, out)
 
@@ -209,7 +214,9 @@ def _starting_point(
             f"{options['source']} is no ONNX or transformers model, "
             "so it takes no class list, preprocessing or preview."
         )
-    return segrow.load(folder, device=device, weights=options["weights"], bands=options["bands"])
+    from segrow.api.model import load_folder
+
+    return load_folder(folder, device=device, weights=options["weights"], bands=options["bands"])
 
 
 def _leave_report(model: "segrow.Model", out: Path, data: Path, options: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,11 +13,14 @@ from segrow.cli.options import (
     Data,
     Device,
     Map,
+    MinArea,
     ModelSource,
     Out,
     Overwrite,
+    Scale,
     Split,
     Task,
+    Threshold,
     Weights,
     parse_renames,
 )
@@ -32,15 +35,25 @@ def predict(
         list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Also videos and globs.")
     ],
     out: Out,
+    format: Annotated[
+        str, Option(metavar="NAME", help="masks, coco, yolo, labelme, label-studio or cvat.")
+    ] = "masks",
+    threshold: Threshold = None,
+    min_area: MinArea = None,
+    scale: Scale = None,
     device: Device = None,
     overwrite: Overwrite = False,
     bands: Bands = None,
     weights: Weights = None,
 ) -> None:
-    """Write a mask and an overlay for each image."""
+    """Write masks, overlays and counts, or pre-annotations for a labelling tool."""
     model = segrow.load(folder, device=device or "auto", weights=weights, bands=bands)
-    count = model.predict_files(images, out, overwrite=overwrite)
-    print(f"Wrote {counted(count, 'mask')} to {out / 'masks'}, with overlays beside them.")
+    options = _options(threshold, min_area, scale)
+    count = model.predict_files(images, out, format=format, overwrite=overwrite, **options)
+    if format == "masks":
+        print(f"Wrote {counted(count, 'mask')} to {out / 'masks'}, with overlays beside them.")
+    else:
+        print(f"Wrote {counted(count, 'photo')} and their objects to {out}, as {format}.")
 
 
 def evaluate(
@@ -49,6 +62,9 @@ def evaluate(
     map: Map = None,
     split: Split = None,
     task: Task = None,
+    threshold: Threshold = None,
+    min_area: MinArea = None,
+    scale: Scale = None,
     device: Device = None,
     as_json: AsJson = False,
     bands: Bands = None,
@@ -64,6 +80,7 @@ def evaluate(
         device=device or "auto",
         weights=weights,
         bands=bands,
+        **_options(threshold, min_area, scale),
     )
     result = scores.as_json()
     print(json.dumps(result, indent=2) if as_json else as_text(scores_table(result)))
@@ -101,11 +118,20 @@ def report(
 def export(
     folder: ModelSource,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    precision: Annotated[
+        str, Option(metavar="NAME", help="fp32, or int8 for a quarter of the size.")
+    ] = "fp32",
+    confidence: Annotated[
+        bool, Option("--confidence", help="Give each pixel's confidence too.")
+    ] = False,
     overwrite: Overwrite = False,
     weights: Weights = None,
 ) -> None:
     """Write a model as ONNX, for any image size."""
-    agreements = segrow.load(folder, device="cpu", weights=weights).export(out, overwrite=overwrite)
+    from segrow.api.model import load_folder
+
+    model = load_folder(folder, device="cpu", weights=weights)
+    agreements = model.export(out, precision=precision, confidence=confidence, overwrite=overwrite)
     found = " and ".join(f"{share:.2f}% at {size}" for size, share in agreements.items())
     print(f"Wrote {out}. Its pixels agree with PyTorch's on {found}.")
 
@@ -115,3 +141,10 @@ def list_names(as_json: AsJson = False) -> None:
     from segrow.api.catalogue import catalogue
 
     print(json.dumps(catalogue(), indent=2) if as_json else catalogue_text(catalogue()))
+
+
+def _options(
+    threshold: list[str] | None, min_area: int | None, scale: float | None
+) -> dict[str, Any]:
+    least = parse_renames(threshold, "--threshold", "NAME=P")
+    return {"threshold": least, "min_area": min_area, "scale": scale}

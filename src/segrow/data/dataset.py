@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from segrow.data.images import Pixels
+from segrow.data.images import Colour, Pixels
 from segrow.data.names import BACKGROUND, find_classes, respell
 from segrow.data.sample import Labels, Sample, Task
 from segrow.utils.errors import SegrowError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Dataset:
     """Whether labels may lie under others, so that hiding a class changes the rest."""
     file_ids: Mapping[str, int] = field(default_factory=dict)
     """The classes' category ids by their names in the files, if the format has ids."""
+    file_colours: Mapping[str, Colour] = field(default_factory=dict)
+    """The classes' colours by their names in the files, if the data has a table of them."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":
@@ -79,12 +84,19 @@ class Dataset:
 
     @property
     def category_ids(self) -> dict[str, int]:
-        """Merged classes have the id of the one whose name they bear, or else of the first."""
-        ids: dict[str, int] = {}
+        return self._by_class(self.file_ids)
+
+    @property
+    def colours(self) -> dict[str, Colour]:
+        return self._by_class(self.file_colours)
+
+    def _by_class(self, values: Mapping[str, T]) -> dict[str, T]:
+        """Merged classes have the value of the one whose name they bear, or else of the first."""
+        found: dict[str, T] = {}
         for old, new in self.names.items():
-            if old in self.file_ids and (old == new or new not in ids):
-                ids[new] = self.file_ids[old]
-        return ids
+            if old in values and (old == new or new not in found):
+                found[new] = values[old]
+        return found
 
     def __len__(self) -> int:
         return len(self.records)

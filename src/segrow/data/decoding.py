@@ -57,6 +57,15 @@ class PillowFile:
         turned = self._image.getexif().get(ExifTags.Base.Orientation) in TURNED_ORIENTATIONS
         return self.stored_size if turned else self.stored_size[::-1]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an upright JPEG or PNG in 8-bit RGB."""
+        image, is_deep = self._image, self._stored in DEEP_COLOUR
+        is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return (
+            image.format in ("JPEG", "PNG") and image.mode == "RGB" and is_upright and not is_deep
+        )
+
     def rasters(self, start: int = 0) -> Iterator[Raster]:
         """The file's pages as photos, from the one at `start`."""
         for index in range(start, self.page_count):
@@ -102,6 +111,8 @@ class PillowFile:
 
 class TiffPages:
     """A TIFF, with the interface of `PillowFile`."""
+
+    is_plain = False
 
     def __init__(self, file: TiffFile, name: str) -> None:
         self._stacks, self._name = tiff.stacks_in(file), name

@@ -95,6 +95,14 @@ def read_pages(file: File, rendering: Rendering = USUAL_RENDERING) -> Iterator[P
         yield from map(rendering.render, image.rasters())
 
 
+def is_plain_photo(path: Path, rendering: Rendering) -> bool:
+    """Whether every tool shows a file as `read_image` does: an upright JPEG or PNG in 8-bit RGB."""
+    if path.suffix not in (".jpg", ".jpeg", ".png") or rendering.bands:
+        return False
+    with opened(path) as image:
+        return image.is_plain
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """The stored (width, height), from the file's header alone."""
     with opened(path) as image:

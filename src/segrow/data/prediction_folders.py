@@ -14,7 +14,8 @@ INDEX, PANOPTIC, CLASS_LIST, LEGEND = (
     "classes.txt",
     "legend.png",
 )
-PICTURE_FOLDERS = ("masks", "overlays", "panoptic")
+OBJECTS, COUNTS, GEOTIFF = "objects.csv", "counts.csv", "geotiff"
+PICTURE_FOLDERS = ("masks", "overlays", "panoptic", GEOTIFF)
 
 
 def read_index(folder: Path) -> dict[str, Any]:

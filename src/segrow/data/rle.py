@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
+from segrow.data.runs import runs_of
+
 Size = tuple[int, int]
 """An image's (height, width)."""
 
@@ -18,6 +20,7 @@ THINNEST_PLACE = 10
 """The width in pixels that annotation tools give to a line or a point."""
 LONGEST_NUMBER = 7
 """The most characters, of five bits each, in one number of a COCO run-length string."""
+BRUSH_LENGTH_BITS = (3, 4, 8, 16)
 
 
 class Region(NamedTuple):
@@ -160,3 +163,18 @@ def from_brush(data: Sequence[int], size: Size) -> Region:
         done += length
     # Strokes have soft edges.
     return Region.of(alpha.reshape(size) > alpha.max() // 2)
+
+
+def to_brush(mask: NDArray[np.bool_]) -> list[int]:
+    """The bit stream that `from_brush` reads, as repeated runs alone."""
+    bits = [f"{4 * mask.size:032b}{8 - 1:05b}", *(f"{n - 1:04b}" for n in BRUSH_LENGTH_BITS)]
+    longest = 2 ** BRUSH_LENGTH_BITS[-1]
+    for pixels, is_inside in zip(*(part.tolist() for part in runs_of(mask)), strict=True):
+        for done in range(0, 4 * pixels, longest):
+            length = min(4 * pixels - done, longest) - 1
+            kind, width = next(
+                pair for pair in enumerate(BRUSH_LENGTH_BITS) if length < 2 ** pair[1]
+            )
+            bits.append(f"1{kind:02b}{length:0{width}b}{255 * is_inside:08b}")
+    digits = np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")
+    return list(map(int, np.packbits(digits)))

@@ -1,8 +1,8 @@
 """The pictures to predict: photos, the pages of a file that has several, and video frames."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,6 @@ from segrow.data.rendering import Rendering
 from segrow.inference.videos import Video, is_video
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import PathLike
-from segrow.utils.progress import read_ahead
 
 
 class Frame(NamedTuple):
@@ -50,21 +49,23 @@ class Frames:
         return sum(videos) + sum(self.page_counts.values())
 
     def __iter__(self) -> Iterator[Frame]:
-        for are_photos, names in groupby(self.files, lambda name: self.page_counts.get(name) == 1):
-            if are_photos:
-                yield from read_ahead(self._photo, [*names], 1)
-            else:
-                yield from (frame for name in names for frame in self._sequence(name))
+        """The next frame is decoded on a thread while the caller works on this one."""
+        frames = (frame for name in self.files for frame in self._frames_of(name))
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, frames, None)
+            while frame := coming.result():
+                coming = pool.submit(next, frames, None)
+                yield frame
 
     def raise_losses(self, outcome: str = "") -> None:
         """After the last frame, name those that damaged videos have lost."""
         if self._losses:
             raise SegrowError(" ".join([*self._losses, outcome]).strip())
 
-    def _photo(self, name: str) -> Frame:
-        return Frame(name, name, read_image(self.files[name], self._rendering))
-
-    def _sequence(self, name: str) -> Iterator[Frame]:
+    def _frames_of(self, name: str) -> Iterator[Frame]:
+        if self.page_counts.get(name) == 1:
+            yield Frame(name, name, read_image(self.files[name], self._rendering))
+            return
         if name in self.page_counts:
             for number, image in enumerate(read_pages(self.files[name], self._rendering)):
                 yield Frame(frame_name(name, number), name, image)

@@ -1,5 +1,6 @@
 """Someone else's segmenter, frozen, under the classes that segrow adds."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,16 +43,22 @@ class Host:
         return open_session(self.graph)
 
 
-def open_session(graph: bytes) -> Any:
+def open_session(graph: bytes, device: str = "auto", *, is_alone: bool = False) -> Any:
+    """An onnxruntime session. One that `is_alone` shares the cores with no other network."""
     with needing("onnx"):
         import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Its threads would otherwise keep the cores from PyTorch's, and the other way round.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    local = ("CUDAExecutionProvider", "CPUExecutionProvider")
-    providers = [name for name in local if name in onnxruntime.get_available_providers()]
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(is_alone)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    providers: list[Any] = ["CPUExecutionProvider"]
+    card = re.fullmatch(r"auto|cuda(?::(\d+))?", device)
+    if card and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(card[1] or 0)}))
+    elif device not in ("auto", "cpu"):
+        raise SegrowError(f"onnxruntime has no device '{device}' here. Pass --device cpu.")
     _refuse_outside_data(graph)
     try:
         return onnxruntime.InferenceSession(graph, options, providers)

@@ -6,13 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segrow.data.images import find_images
-from segrow.data.prediction_folders import CLASS_LIST, INDEX, LEGEND, PANOPTIC, PICTURE_FOLDERS
+from segrow.data.prediction_folders import (
+    CLASS_LIST,
+    COUNTS,
+    GEOTIFF,
+    INDEX,
+    LEGEND,
+    OBJECTS,
+    PANOPTIC,
+    PICTURE_FOLDERS,
+)
 from segrow.data.readers.predictions import Source
+from segrow.inference.annotations import FORMATS, IMAGES
 from segrow.inference.frames import Frames, frame_name
+from segrow.inference.geotiff import place_tags
 from segrow.utils.errors import SegrowError, listed
 from segrow.utils.files import file_digest
 from segrow.utils.workspace.checksums import not_replaced
 from segrow.utils.workspace.folders import OutputFolder
+
+MASKS = "masks"
+"""The default format, and its folder."""
 
 
 @dataclass(frozen=True)
@@ -20,22 +34,25 @@ class Plan:
     folder: OutputFolder
     model: str
     """A digest of all that decides the model's predictions."""
+    form: str
+    """`MASKS`, or one of the annotation formats."""
     is_panoptic: bool
     sources: Mapping[str, Source]
     """What is to be predicted, by name. A video's masks are those that are known to be its."""
 
     @classmethod
-    def of(cls, frames: Frames, out: Path, model: str, *, is_panoptic: bool) -> "Plan":
+    def of(cls, frames: Frames, out: Path, model: str, form: str, *, is_panoptic: bool) -> "Plan":
         sources = {
             name: Source(
                 path=_path_from(out, file),
                 sha256=file_digest(file),
                 is_video=name not in frames.page_counts,
+                is_geotiff=frames.page_counts.get(name) == 1 and bool(place_tags(file)),
                 masks=_expected_masks(name, frames.page_counts.get(name), out),
             )
             for name, file in frames.files.items()
         }
-        return cls(OutputFolder(out, INDEX), model, is_panoptic, sources)
+        return cls(OutputFolder(out, INDEX), model, form, is_panoptic, sources)
 
     def kept(self) -> dict[str, Source]:
         """The earlier sources whose predictions stay: the same model's, under other names."""
@@ -44,16 +61,17 @@ class Plan:
         return {
             name: source
             for name, source in (
-                self._earlier() if index.get("model") == self.model else {}
+                self._earlier() if (index.get("model"), self.form) == (self.model, MASKS) else {}
             ).items()
             if taken.isdisjoint([name, *source.masks])
         }
 
     def files_of(self, sources: Mapping[str, Source]) -> set[str]:
-        files = set()
+        files: set[str] = set()
         for name, source in sources.items():
             files |= {f"masks/{mask}.png" for mask in source.masks}
             files |= {f"panoptic/{mask}.png" for mask in source.masks if self.is_panoptic}
+            files |= {f"{GEOTIFF}/{name}.tif"} if source.is_geotiff else set()
             stills = {f"overlays/{mask}.jpg" for mask in source.masks}
             files |= {f"overlays/{name}.mp4"} if source.is_video else stills
         return files
@@ -61,8 +79,14 @@ class Plan:
     def check(self, *, overwrite: bool) -> None:
         out, index, kept = self.folder.path, self.folder.index(), self.kept()
         replaced = self.folder.written().keys() - self.files_of(kept)
-        shared = [CLASS_LIST, LEGEND, *[PANOPTIC] * self.is_panoptic]
-        self.folder.check([*shared, *replaced, *self.files_of(self.sources)])
+        if self.form == MASKS:
+            own = [CLASS_LIST, LEGEND, *[PANOPTIC] * self.is_panoptic, *self.files_of(self.sources)]
+        else:
+            photos = (
+                f"{IMAGES}/{name}{Path(one.path).suffix}" for name, one in self.sources.items()
+            )
+            own = [*FORMATS[self.form].files, *photos]
+        self.folder.check([OBJECTS, COUNTS, *own, *replaced])
         # These would be read as predictions, and a new classes.txt would rename their values.
         if not index and (out / "masks").is_dir() and any(find_images(out / "masks")):
             raise not_replaced([out / "masks"])
@@ -70,7 +94,7 @@ class Plan:
             return
         if index.get("model") != self.model:
             raise SegrowError(
-                f"{out} holds another model's predictions. "
+                f"{out} holds another model's predictions, or ones with other options. "
                 "Choose another folder, or pass --overwrite to replace them all."
             )
         others = [
@@ -79,6 +103,11 @@ class Plan:
             if name not in kept
             and not (name in self.sources and self.sources[name].sha256 == source.sha256)
         ]
+        if others and self.form != MASKS:
+            raise SegrowError(
+                f"{out} holds annotations of other photos, and --format does not add to them. "
+                "Predict all in one command, choose another folder, or pass --overwrite."
+            )
         if others:
             raise SegrowError(
                 f"{out} holds predictions of other files under the same names: {listed(others)}. "

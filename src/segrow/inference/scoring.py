@@ -1,22 +1,27 @@
-"""Scoring a folder of predictions that `predict` or another tool wrote."""
+"""Scoring a model, or a folder of predictions that `predict` or another tool wrote."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.dataset import Dataset
-from segrow.data.images import read_mask
+from segrow.data.images import Pixels, read_mask
+from segrow.data.photo_sets import rendered
 from segrow.data.prediction_folders import CLASS_LIST, INDEX, PANOPTIC, check_whole
 from segrow.data.readers.class_lists import read_classes
 from segrow.data.readers.coco_panoptic import PanopticFile
 from segrow.data.readers.pairs import by_stem
 from segrow.data.sample import Labels, Task, by_position, values_in
 from segrow.data.scan import raise_problems
+from segrow.inference.card import Options
+from segrow.inference.parting import as_panoptic
+from segrow.inference.pipeline import Pipeline
 from segrow.metrics.scores import Scores
 from segrow.metrics.splits import score_masks, score_segments
 from segrow.utils.errors import SegrowError
@@ -24,6 +29,37 @@ from segrow.utils.files import existing, read_json
 from segrow.utils.progress import read_ahead
 
 T = TypeVar("T")
+
+
+def score_pipeline(pipeline: Pipeline, data: Dataset, task: Task) -> Scores:
+    """Score a model at `task`, for which `data` must have been opened."""
+    card, data = pipeline.card, rendered(data, pipeline.card.photos)
+
+    def segments(image: Pixels) -> Labels:
+        found = pipeline.predict(image)
+        return found.panoptic or as_panoptic(found.parts, data.thing_classes)
+
+    def mask(image: Pixels) -> NDArray[Any]:
+        # A query model's class scores give better masks than its segments, but files lack them.
+        if card.finds_segments and card.positions and pipeline.options == Options():
+            return pipeline.segment(image)
+        task: Task = "panoptic" if card.finds_segments else "semantic"
+        found = replace(pipeline, card=replace(card, task=task)).predict(image).mask
+        return np.where(found < 0, len(card.classes), found)
+
+    if task == "panoptic":
+        scores = score_segments(partial(predicted_pairs, segments, data), card.classes, data)
+    else:
+        scores = score_masks(partial(predicted_pairs, mask, data), card.classes, data)
+    return replace(scores, base_classes=frozenset(card.base))
+
+
+def predicted_pairs(
+    predict: Callable[[Pixels], T], data: Dataset, indices: Sequence[int]
+) -> Iterator[tuple[Labels, T]]:
+    """The truth and the prediction of each of these images."""
+    for sample in read_ahead(data.__getitem__, indices, 1):
+        yield sample.labels, predict(sample.image)
 
 
 def score_folder(folder: Path, data: Dataset, task: Task | None) -> Scores:

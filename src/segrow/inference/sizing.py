@@ -57,11 +57,17 @@ class Sizing:
     """The input is padded to a multiple of this: a stride, or the side of a patch."""
     patches: int | None = None
     """If set, photos are resized to whole cells, enlarged to about this many, and tiled."""
+    scale: float | None = None
+    """If set, photos are resized by this factor, whatever `short_side` and `patches` say."""
 
     def working(self, size: Size) -> Size:
         """The size that a photo of `size` is resized to."""
         if self.square:
             return self.square, self.square
+        if self.scale:
+            unit = self.cell if self.patches else 1
+            height, width = (_whole(side * self.scale / unit) * unit for side in size)
+            return height, width
         factor: Number = 1
         if self.short_side:
             most = LONGEST_ENLARGED * self.short_side / np.maximum(*size) if self.enlarge else 1

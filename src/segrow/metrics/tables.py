@@ -1,7 +1,10 @@
-"""Tables of scores, as text that also reads as Markdown, and as HTML."""
+"""Tables of scores, as text that also reads as Markdown, as CSV and as HTML."""
 
+import csv
 import html
-from collections.abc import Mapping, Sequence
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -44,6 +47,18 @@ def as_text(table: Table) -> str:
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def as_plain_cell(text: str) -> str:
+    """`text` such that a spreadsheet does not take it for a formula."""
+    return re.sub(r"^(?=[=+@\t\r]|-.)", "'", text)
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """With the mark by which spreadsheets know UTF-8."""
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows([as_plain_cell(str(cell)) for cell in row] for row in rows)
+    return "\ufeff" + sheet.getvalue()
 
 
 def as_html(table: Table) -> str:

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from segrow.models.backbones import Backbone
-from segrow.models.network import Network, NetworkSettings, PixelOutput
+from segrow.models.network import ClassScores, Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import GrowingClassifier, join_channels, resize
 
 
@@ -132,6 +132,7 @@ class DeepLabV3(Network):
     def grow(self, count: int) -> None:
         self.classifier.grow(count)
 
-    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
-        logits: Tensor = self(image[None]).logits[0, list(rows)]
-        return logits
+    def class_scores(
+        self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]
+    ) -> ClassScores:
+        return ClassScores(self(image[None]).logits[0, list(rows)])

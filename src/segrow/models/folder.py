@@ -3,19 +3,22 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import safetensors.torch
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 from safetensors import SafetensorError
 from torch import Tensor
 
+from segrow.data.images import Colour
 from segrow.data.names import MOST_CLASSES, name_key
 from segrow.data.sample import Task
 from segrow.inference.host import Host
+from segrow.inference.parting import Parting
 from segrow.inference.pipeline import Pipeline
+from segrow.inference.scales import View
 from segrow.models import find_architecture
 from segrow.models.backbone_search import with_backbone_found
 from segrow.models.devices import find_device
@@ -31,12 +34,14 @@ from segrow.utils.workspace.folders import OutputFolder, current
 
 FORMAT_VERSION = 2
 MANIFEST, WEIGHTS, MEMORY = "manifest.json", "weights.safetensors", "memory.safetensors"
-HOST = "host.onnx"
+HOST, PARTINGS = "host.onnx", "objects.json"
+PARTINGS_FORM = TypeAdapter(tuple[Parting, ...])
 PIXELS = "pixels"
 """The key under which a memory keeps pixels of training images."""
 FORMAT_1_KEYS = {"graft/witnesses": "graft/held_out", "graft/deviation": "graft/std"}
 PHOTO_DIGITS, MOST_PHOTOS_RECORDED = 8, 2000
 
+Level = Annotated[int, Field(ge=0, le=255)]
 Memory = Mapping[str, Mapping[str, Tensor]]
 """Each component's tensors, by the component's name."""
 
@@ -95,6 +100,8 @@ class LearnedClass(BaseModel):
     step: int
     thing: bool = False
     dropped: bool = False
+    colour: tuple[Level, Level, Level] | None = None
+    """Its colour in the table of the data that it was learned from, or before an edit."""
     category_id: int | None = None
     """The class's number in the data set that it was learned from, if that numbers its classes."""
 
@@ -110,6 +117,8 @@ class Manifest(BaseModel):
     holds_pixels: bool
     host_outputs: list[str] | None = Field(None, min_length=1, max_length=MOST_CLASSES)
     """The class of each value that host.onnx gives."""
+    views: tuple[View, ...] = ()
+    """The sizes of each step's photos, and the scale at which it saw them."""
     sha256: dict[str, str]
 
     @model_validator(mode="after")
@@ -130,6 +139,7 @@ class ModelState:
     memory: Memory
     category_ids: Mapping[str, int] = field(default_factory=dict)
     """The numbers that their data sets give to classes, as COCO's categories have."""
+    colours: Mapping[str, Colour] = field(default_factory=dict)
 
     @property
     def base_classes(self) -> frozenset[str]:
@@ -145,9 +155,8 @@ class ModelState:
     def pipeline(self) -> Pipeline:
         """What predicts with this model."""
         plain, base = self.segmenter.pipeline(), tuple(sorted(self.base_classes))
-        return replace(
-            plain, card=replace(plain.card, base=base, category_ids={**self.category_ids})
-        )
+        known: Any = {"category_ids": {**self.category_ids}, "colours": {**self.colours}}
+        return replace(plain, card=replace(plain.card, base=base, **known))
 
     def digest(self) -> str:
         """A digest of the weights and the memory."""
@@ -163,15 +172,24 @@ class ModelState:
             [sorted(segmenter.things), dict(self.category_ids)],
             host and [hashlib.sha256(host.graph).hexdigest(), host.outputs],
         ]
-        return digest(parts)
+        added = [*map(asdict, segmenter.views), *map(asdict, segmenter.partings)]
+        return digest([*parts, *added, *sorted(self.colours.items())])
 
-    def numbered(self, previous: "ModelState | None", ids: Mapping[str, int]) -> "ModelState":
-        """A copy with the category ids of `previous`, and those of `ids` that are still free."""
+    def numbered(
+        self, previous: "ModelState | None", ids: Mapping[str, int], colours: Mapping[str, Colour]
+    ) -> "ModelState":
+        """A copy with the ids and colours of `previous`, and the data's for its new classes."""
         kept = dict(previous.category_ids) if previous else {}
         for name in self.steps[-1].classes:
             if name in ids and ids[name] not in kept.values():
                 kept.setdefault(name, ids[name])
-        return replace(self, category_ids=kept)
+        old = previous.segmenter.predicted_classes if previous else ()
+        # Black would not show, and white is the outlines' colour and that of every binary mask.
+        shown = {name: c for name, c in colours.items() if c not in ((0, 0, 0), (255, 255, 255))}
+        new = {name: shown[name] for name in self.steps[-1].classes if name in shown.keys() - old}
+        return replace(
+            self, category_ids=kept, colours={**(previous.colours if previous else {}), **new}
+        )
 
     def noting(self, **changes: Any) -> "ModelState":
         """A copy with more on record about the last step."""
@@ -185,7 +203,7 @@ def is_model(folder: Path) -> bool:
 def check_replaceable(out: Path, *, with_host: bool = False) -> None:
     """Refuse a folder in which saving a model would replace anything but an unchanged model."""
     folder = OutputFolder(out, MANIFEST)
-    folder.check([WEIGHTS, MEMORY, *[HOST] * with_host, *folder.written()])
+    folder.check([WEIGHTS, MEMORY, PARTINGS, *[HOST] * with_host, *folder.written()])
 
 
 def save_state(state: ModelState, out: Path) -> None:
@@ -200,6 +218,8 @@ def _write_folder(state: ModelState, out: Path) -> None:
     }
     if segmenter.host:
         files[HOST] = segmenter.host.graph
+    if segmenter.partings:
+        files[PARTINGS] = PARTINGS_FORM.dump_json(segmenter.partings)
     first_step = {
         name: number
         for number, step in reversed(list(enumerate(state.steps, 1)))
@@ -221,6 +241,7 @@ def _write_folder(state: ModelState, out: Path) -> None:
                 step=first_step[name],
                 thing=name in segmenter.things,
                 dropped=name in segmenter.dropped,
+                colour=state.colours.get(name),
                 category_id=state.category_ids.get(name),
             )
             for name in segmenter.classes
@@ -228,6 +249,7 @@ def _write_folder(state: ModelState, out: Path) -> None:
         steps=list(state.steps),
         holds_pixels=state.holds_pixels,
         host_outputs=list(segmenter.host.outputs) if segmenter.host else None,
+        views=segmenter.views,
         sha256={},
     )
     OutputFolder(out, MANIFEST).write(files, manifest.model_dump(mode="json"))
@@ -258,6 +280,7 @@ def check_folder(folder: Path) -> Manifest:
         _read_tensors(folder / name, manifest)
     if manifest.host_outputs:
         _read_checked(folder / HOST, manifest)
+    _read_partings(folder, manifest)
     return manifest
 
 
@@ -294,8 +317,10 @@ def load_state(
     segmenter = Segmenter(
         network, classes, manifest.background, manifest.task, things, dropped=dropped, host=host
     )
+    segmenter = replace(segmenter, views=manifest.views, partings=_read_partings(folder, manifest))
+    colours = {one.name: one.colour for one in manifest.classes if one.colour}
     ids = {one.name: one.category_id for one in manifest.classes if one.category_id is not None}
-    return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory, ids)
+    return ModelState(manifest.architecture, segmenter, tuple(manifest.steps), memory, ids, colours)
 
 
 def _serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -308,6 +333,15 @@ def _read_checked(file: Path, manifest: Manifest) -> bytes:
     if hashlib.sha256(data).hexdigest() != manifest.sha256.get(file.name):
         raise SegrowError(f"{file} is damaged: it differs from the checksum in {MANIFEST}.")
     return data
+
+
+def _read_partings(folder: Path, manifest: Manifest) -> tuple[Parting, ...]:
+    if PARTINGS not in manifest.sha256:
+        return ()
+    try:
+        return PARTINGS_FORM.validate_json(_read_checked(folder / PARTINGS, manifest))
+    except ValidationError:
+        raise SegrowError(f"{folder / PARTINGS} is damaged.") from None
 
 
 def _read_tensors(file: Path, manifest: Manifest) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from segrow.data.images import USUAL_RENDERING, Pixels
 from segrow.data.rendering import Rendering
 from segrow.data.sample import Labels, Task
+from segrow.inference.card import Scores
 from segrow.inference.sizing import Sizing
 from segrow.utils.settings import Settings, Tree
 
@@ -61,6 +62,15 @@ class PixelOutput(NamedTuple):
     """(B, 1 + classes, H / stride, W / stride) in fp32. Row 0 is "unlabelled"."""
 
 
+class ClassScores(NamedTuple):
+    """What a network makes of the core of one image."""
+
+    maps: Tensor
+    """(rows, y, x), at any resolution."""
+    features: Tensor | None = None
+    """From a network that tiles: (rows, columns, channels), the later half the most abstract."""
+
+
 class Segments(NamedTuple):
     """The segments of one image, which do not overlap."""
 
@@ -81,6 +91,9 @@ class Network(nn.Module, ABC):
     backbone: nn.Module
     stride: int
     """To predict, an image is padded to a multiple of this, as training crops are."""
+    scores: Scores = "logits"
+    finds_segments: bool = False
+    """Whether it has `segments`. Otherwise the objects are found in its class mask."""
     input_side: int | None = None
     """If set, it takes whole images resized to a square of this side, and never crops."""
     recomputes: bool = False
@@ -129,8 +142,10 @@ class Network(nn.Module, ABC):
             self.grow(count)
 
     @abstractmethod
-    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
-        """The scores (rows, y, x) of an image (3, h, w) of whole cells, at any resolution.
+    def class_scores(
+        self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]
+    ) -> ClassScores:
+        """The scores of `rows` for an image (3, h, w) of whole cells.
 
         They cover the `core`'s rows and columns of cells, which are all unless `sizing` tiles.
         """

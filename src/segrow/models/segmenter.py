@@ -13,9 +13,12 @@ from torch import Tensor
 
 from segrow.data.images import Pixels
 from segrow.data.names import BACKGROUND
-from segrow.data.sample import Labels, Task
+from segrow.data.sample import Task
+from segrow.inference.card import ModelCard
 from segrow.inference.host import Host
-from segrow.inference.pipeline import Array, ModelCard, Pipeline
+from segrow.inference.parting import Array, Parting
+from segrow.inference.pipeline import Pipeline
+from segrow.inference.scales import View
 from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
 
@@ -45,6 +48,8 @@ class Segmenter:
     """Rows that no longer are classes. They still claim their pixels, for the background."""
     host: Host | None = None
     """It names the pixels that the network leaves as background."""
+    views: tuple[View, ...] = ()
+    partings: tuple[Parting, ...] = ()
 
     @property
     def rows(self) -> dict[str, int]:
@@ -99,9 +104,6 @@ class Segmenter:
         """Each pixel's best class, as a position in `among` or else in `predicted_classes`."""
         return self.pipeline(among).segment(image)
 
-    def find_segments(self, image: Pixels) -> Labels:
-        return self.pipeline().find_segments(image)
-
     def pipeline(self, among: Sequence[str] | None = None) -> Pipeline:
         """What predicts with this network: all of its classes and its host's, or only `among`."""
         names, classes = among or self.own_classes, tuple(among or self.predicted_classes)
@@ -113,16 +115,21 @@ class Segmenter:
             self.task,
             tuple(sorted(self.things)),
             self.network.settings.photos,
+            self.network.scores,
+            self.network.finds_segments and self.task == "panoptic",
+            () if among else self.views,  # Training has sized its samples already.
+            () if among else self.partings,
         )
         scores = partial(self._on_arrays, partial(self.class_scores, names=names))
         host = None if among else self.host
         return Pipeline(card, scores, partial(self._on_arrays, self.segments), host)
 
-    def class_scores(self, window: Tensor, *core: Tensor, names: Sequence[str]) -> Tensor:
+    def class_scores(self, window: Tensor, *core: Tensor, names: Sequence[str]) -> list[Tensor]:
         """`Pipeline.class_scores` on tensors."""
         rows = self.rows
         competing = [rows[name] for name in self._competing(names)]
-        return self.network.class_scores(window.permute(2, 0, 1), core, competing)
+        found = self.network.class_scores(window.permute(2, 0, 1), core, competing)
+        return [part for part in found if part is not None]
 
     def segments(self, window: Tensor, padding: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`Pipeline.segments` on tensors. A segment that was dropped has the position -1."""
@@ -135,9 +142,7 @@ class Segmenter:
         """`names`, and then the dropped classes, whose pixels go to background."""
         return [*names, *sorted(self.dropped.difference(names) if names[0] == BACKGROUND else ())]
 
-    def _on_arrays(self, function: Callable[..., Any], *arrays: Array) -> Any:
+    def _on_arrays(self, function: Callable[..., Any], *arrays: Array) -> list[Array]:
         with torch.no_grad(), self.arithmetic():
             result = function(*(torch.from_numpy(array).to(self.device) for array in arrays))
-        if isinstance(result, Tensor):
-            return result.cpu().numpy()
         return [part.cpu().numpy() for part in result]

@@ -14,7 +14,8 @@ from segrow.data.dataset import evenly_spaced
 from segrow.data.images import Pixels
 from segrow.data.sample import Sample
 from segrow.data.transforms import resize_ids, resize_image, resize_sample
-from segrow.inference.pictures import class_colours, fitted, small_overlay
+from segrow.inference.colours import class_colours
+from segrow.inference.pictures import fitted, small_overlay
 from segrow.methods import all_components
 from segrow.methods.base import SELECTED
 from segrow.methods.image_memory import ImageMemory

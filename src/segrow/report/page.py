@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from segrow.inference.pictures import as_jpeg, class_colours
+from segrow.inference.colours import class_colours
+from segrow.inference.pictures import as_jpeg
 from segrow.metrics.tables import figure
 from segrow.report import charts
 from segrow.report.results import caption, results_table

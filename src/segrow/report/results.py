@@ -1,13 +1,12 @@
 """A run's results in the papers' table layout, as Markdown, CSV and LaTeX."""
 
 import csv
-import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from segrow.metrics.tables import Table, as_text, figure
+from segrow.metrics.tables import Table, as_csv, as_text, figure
 
 GROUPS = ("base", "new", "all", "avg")
 PUBLISHED = Path(__file__).with_name("published.csv")
@@ -60,11 +59,9 @@ def caption(results: Mapping[str, Any]) -> str:
 
 def exported(results: Mapping[str, Any]) -> dict[str, str]:
     """The results table in each exported format, by its file suffix."""
-    table, words, sheet = results_table(results), caption(results), io.StringIO()
-    # A spreadsheet would read "1-7" as a date, and "=..." as a formula.
+    table, words = results_table(results), caption(results)
+    # A spreadsheet would read "1-7" as a date.
     header = ("method", *GROUPS, *table[0][5:])
-    cells = [[re.sub(r"^(?=[=+@\t\r]|-.)", "'", cell) for cell in row] for row in table[1:]]
-    csv.writer(sheet).writerows([header, *cells])
     plain = [[_markdown(cell) for cell in row] for row in table]
     head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in table)
     latex = [
@@ -75,7 +72,7 @@ def exported(results: Mapping[str, Any]) -> dict[str, str]:
         *(r"\end{tabular}", r"\end{table}", ""),
     ]
     markdown = f"{as_text(plain)}\n\n{_markdown(words)}\n"
-    return {".md": markdown, ".csv": "\ufeff" + sheet.getvalue(), ".tex": "\n".join(latex)}
+    return {".md": markdown, ".csv": as_csv([header, *table[1:]]), ".tex": "\n".join(latex)}
 
 
 def _markdown(text: str) -> str:

@@ -43,6 +43,9 @@ class TrainingSettings(Settings):
     batch_size: PositiveInt
     crop: int | None = Field(None, ge=48, le=4096)
     """The side of a training crop. By default 256, or the images' usual short side if less."""
+    scale: float | None = Field(None, gt=0, le=16, exclude_if=lambda scale: scale is None)
+    """The factor by which photos are resized. By default the network's own sizing decides, unless
+    that would shrink a class's objects below a patch."""
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
     jitter: float = Field(0.3, ge=0, lt=1)
     """How far brightness and contrast vary."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from segrow.data.names import BACKGROUND, find_classes, name_key
 from segrow.inference.host import Host
+from segrow.inference.parting import Parting
 from segrow.methods import all_components
 from segrow.models.folder import ModelState, StepRecord
 from segrow.utils.errors import SegrowError
@@ -28,6 +29,7 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
     names = {name: hidden.get(name, kept.get(name, name)) for name in segmenter.classes}
     _check_distinct([BACKGROUND, *kept.values()])
 
+    colours = zip(segmenter.predicted_classes, state.pipeline().card.palette, strict=True)
     memory = dict(state.memory)
     for name, kind in all_components().items():
         if name in memory:
@@ -43,10 +45,12 @@ def edited(state: ModelState, renames: Mapping[str, str], drops: Sequence[str]) 
             things=frozenset(names[name] for name in segmenter.things),
             dropped=segmenter.dropped.union(hidden.values()),
             host=host,
+            partings=tuple(_renamed_parting(one, kept) for one in segmenter.partings),
         ),
         tuple(_renamed(step, names) for step in state.steps),
         {name: tensors for name, tensors in memory.items() if tensors},
         {kept[name]: id for name, id in state.category_ids.items() if name in kept},
+        {kept[name]: colour for name, colour in colours if name in kept},
     )
 
 
@@ -59,6 +63,12 @@ def _edited_host(host: Host | None, kept: Mapping[str, str]) -> Host | None:
             "The adopted model has no background to give a dropped class's pixels to."
         )
     return replace(host, outputs=outputs)
+
+
+def _renamed_parting(parting: Parting, kept: Mapping[str, str]) -> Parting:
+    return replace(
+        parting, classes={kept[n]: one for n, one in parting.classes.items() if n in kept}
+    )
 
 
 def _check_distinct(names: Sequence[str]) -> None:

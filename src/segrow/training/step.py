@@ -11,19 +11,22 @@ from segrow.data.dataset import Dataset
 from segrow.data.photo_sets import measured, rendered
 from segrow.data.sample import LazySamples, Sample
 from segrow.data.transforms import resize_sample
+from segrow.inference.sizing import Sizing
 from segrow.methods.base import Component, Step, step_rng
 from segrow.models.backbones import used_revision
 from segrow.models.devices import find_device
 from segrow.models.feature_cache import cached_features
 from segrow.models.folder import ModelState, StepRecord
-from segrow.models.network import Network, seeded
+from segrow.models.network import seeded
 from segrow.models.segmenter import Segmenter
 from segrow.training.allocator import keeping_freed_memory
 from segrow.training.batches import BatchSource, CropBatches
 from segrow.training.checkpoint import Checkpoint
 from segrow.training.config import StepConfig
+from segrow.training.instances import learn_parting
 from segrow.training.loop import fit
 from segrow.training.patch_batches import PatchBatches
+from segrow.training.views import choose_view, with_roughness
 from segrow.utils.progress import log
 
 BATCH_SOURCES: dict[str, type[BatchSource]] = {"crops": CropBatches, "patches": PatchBatches}
@@ -63,8 +66,12 @@ def run_step(
     photos = measured(network.settings.photos, data)
     revision = network.settings.revision if teacher else used_revision(network.settings)
     network.settings = network.settings.model_copy(update={"photos": photos, "revision": revision})
+    data = rendered(data.only(classes), photos)
+    view, sizing = choose_view(data, network.sizing, settings.scale)
+    views, partings = (teacher.views, teacher.partings) if teacher else ((), ())
+    student = replace(student, views=(*views, view), partings=partings)
     source, number = BATCH_SOURCES[network.settings.trains_on], len(history) + 1
-    own = _working_samples(rendered(data.only(classes), photos), network, source.sample_cache_bytes)
+    own = _working_samples(data, sizing, source.sample_cache_bytes)
     batches = source(student, own, settings, partial(step_rng, settings.seed, number))
     step = Step(
         number, tuple(classes), own, student, teacher, settings.seed, batches.epoch, components
@@ -95,6 +102,14 @@ def run_step(
         component.end_step(step, samples)
         if kept := component.memory():
             memory[component.name] = kept
+
+    if sizing.patches and remember:
+        network.eval()
+        if not teacher:
+            view = with_roughness(view, student.pipeline(), data, sizing)
+        parting = learn_parting(student.pipeline(), data, sizing, settings.seed)
+        partings = (*partings, parting) if parting else partings
+        student = replace(student, views=(*views, view), partings=partings)
 
     record = StepRecord(
         method=config.method_name,
@@ -130,8 +145,8 @@ def _teacher(segmenter: Segmenter, config: StepConfig) -> Segmenter:
     return replace(segmenter, network=network.eval(), precision=config.training.precision)
 
 
-def _working_samples(data: Dataset, network: Network, room: int) -> Sequence[Sample]:
-    """The samples at the network's working size, of which `room` bytes stay decoded."""
+def _working_samples(data: Dataset, sizing: Sizing, room: int) -> Sequence[Sample]:
+    """The samples at their working size, of which `room` bytes stay decoded."""
     cache: dict[int, Sample] = {}
 
     def make(index: int) -> Sample:
@@ -139,7 +154,7 @@ def _working_samples(data: Dataset, network: Network, room: int) -> Sequence[Sam
         if index in cache:
             return cache[index]
         sample = data[index]
-        sample = resize_sample(sample, network.working_size(sample.image))
+        sample = resize_sample(sample, sizing.working(sample.image.shape[:2]))
         room -= sample.image.nbytes + sample.labels.ids.nbytes
         if room > 0:
             cache[index] = sample

@@ -54,6 +54,7 @@ def find_splits(root: Path) -> dict[str, Opener]:
 def _open(images: Path, masks: Path) -> Dataset:
     data = CODE.pair_folders(images, masks, "_leftImg8bit", "_gtFine_labelIds")
     data = replace(data, file_ids={name: label_id for name, (label_id, _) in CLASSES.items()})
+    data = replace(data, file_colours={name: colour for name, (_, colour) in CLASSES.items()})
     if not by_stem(masks, "_gtFine_instanceIds"):
         return data
     files = {r.id: [masks / f"{r.id}_gtFine_instanceIds.png"] for r in data.records}

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, ConfigDict, RootModel
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from segrow.data.dataset import Dataset
 from segrow.data.images import IMAGE_SUFFIXES, read_image, upright_size
@@ -19,7 +20,7 @@ from segrow.utils.errors import SegrowError, counted, listed
 from segrow.utils.files import check_document, read_document
 
 KEYS = (
-    "from_name|file_upload|was_cancelled|lead_time|"
+    "from_name|model_version|file_upload|was_cancelled|lead_time|"
     "(polygon|brush|bitmask|vector|ellipse|rectangle)labels"
 )
 FORMAT = "Label Studio JSON"
@@ -45,6 +46,7 @@ class Task(BaseModel):
     data: dict[str, Any] | None = None
     """The task's inputs. JSON-MIN has none, and puts them and the regions in the task itself."""
     annotations: list[Annotation] = []
+    predictions: Any = None
 
     def reference(self) -> str:
         texts = (v for v in (self.data or self.model_extra or {}).values() if isinstance(v, str))
@@ -61,6 +63,10 @@ class Task(BaseModel):
             values = [item for items in lists for item in items if isinstance(item, dict)]
             return values if values or self.field("annotation_id") else None
         done = [annotation for annotation in self.annotations if not annotation.was_cancelled]
+        # A file for import has no such key. In an export, a prediction is a task still to be done.
+        if "annotations" not in self.model_fields_set and isinstance(self.predictions, list):
+            with suppress(ValidationError):
+                done = [Annotation.model_validate(one) for one in self.predictions]
         if not done:
             return None
         chosen = max(reversed(done), key=lambda one: (one.ground_truth, one.updated_at or ""))

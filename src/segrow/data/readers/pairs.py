@@ -66,7 +66,9 @@ class MaskCode:
                 problems.append(f"{image} has {len(pages)} pages, and {mask} must have as many.")
         names = {name: name for name in self.meanings.values() if name and name != BACKGROUND}
         has_background = BACKGROUND in self.meanings.values()
-        return Dataset(str(name), records, names, has_background, [*self.problems, *problems])
+        data = Dataset(str(name), records, names, has_background, [*self.problems, *problems])
+        table = {self.meanings.get(value): colour for colour, value in (self.colours or {}).items()}
+        return replace(data, file_colours={name: table[name] for name in names if name in table})
 
     def _frame(self, id: str, page: int, image: Path, mask: Path, code: str) -> Record:
         """One page of a stack, named as a video's frame is."""

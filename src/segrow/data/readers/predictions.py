@@ -24,6 +24,7 @@ class Source(BaseModel):
     """Relative to the folder of predictions, where the system allows that."""
     sha256: str
     is_video: bool = False
+    is_geotiff: bool = False
     masks: list[str] = []
     """The names of its one mask, or of its frames'."""
 

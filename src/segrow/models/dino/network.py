@@ -15,7 +15,7 @@ from segrow.models.dino.grafts import CELLS, PatchLogits
 from segrow.models.dino.head import HeadOutput, PatchHead
 from segrow.models.dino.painting import LANES, Canvas
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
-from segrow.models.network import Network, NetworkSettings, PixelOutput
+from segrow.models.network import ClassScores, Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import resize
 from segrow.models.transfer import send
 from segrow.utils.settings import Tree
@@ -160,8 +160,12 @@ class Dino(Network):
         around = functional.avg_pool2d(last_block, 3, 1, 1, count_include_pad=False)
         return torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
 
-    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
-        return torch.cat([*self.logits(*self._core(image, core), rows)])
+    def class_scores(
+        self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]
+    ) -> ClassScores:
+        features, photo = self._core(image, core)
+        last_two = features[..., -3 * self._last_block : -self._last_block]
+        return ClassScores(torch.cat([*self.logits(features, photo, rows)]), last_two.float())
 
     def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
         """The logits of a tile's pixels, in parts (some rows, h, w)."""

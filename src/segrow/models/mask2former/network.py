@@ -16,12 +16,12 @@ from segrow.models.mask2former.learned_decoder import LearnedDecoder
 from segrow.models.mask2former.prompted_decoder import PromptedDecoder
 from segrow.models.mask2former.settings import THRESHOLDS, Mask2FormerSettings
 from segrow.models.mask2former.simcis_decoder import SimcisDecoder
-from segrow.models.network import Network, Segments
+from segrow.models.network import ClassScores, Network, Segments
 
 
 class Mask2Former(Network):
     settings: Mask2FormerSettings
-    stride = 32
+    stride, scores, finds_segments = 32, "weights", True
 
     def __init__(
         self, settings: Mask2FormerSettings, class_count: int, *, pretrained: bool
@@ -61,7 +61,9 @@ class Mask2Former(Network):
         given = self.settings.threshold
         return THRESHOLDS[self.settings.form] if given is None else given
 
-    def class_scores(self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]) -> Tensor:
+    def class_scores(
+        self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]
+    ) -> ClassScores:
         """A class's score is the sum of its probability times the mask, over all queries."""
         output = self(image[None])
         probabilities, masks = class_probabilities(output, 0), mask_logits(output, 0).sigmoid()
@@ -69,7 +71,7 @@ class Mask2Former(Network):
             scores = torch.einsum("qc,qhw->chw", probabilities, masks)
         # No query stands for background: it is where no class scores enough.
         scores[0] = self.settings.background_score
-        return scores[list(rows)]
+        return ClassScores(scores[list(rows)])
 
     def segments(self, image: Tensor, padding: Tensor) -> Segments:
         size, rule = (padding.shape[0], padding.shape[1]), self.settings.overlaps

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from segrow.data.names import BACKGROUND, check_class_count, respell
 from segrow.data.readers.class_lists import read_classes
+from segrow.inference.decision import decide
 from segrow.inference.host import Host, open_session, run
-from segrow.inference.pipeline import best_of
 from segrow.models.onnx.graphs import ModelProto, free_inputs, onnx, trace
 from segrow.models.onnx.preprocessing import Preprocessing, measure_processor, probe_photo
 from segrow.models.onnx.symbolic import Graph
@@ -188,7 +188,8 @@ def _from_transformers(folder: Path, classes: Sequence[str] | None, given: dict[
         (maps,) = scores(torch.from_numpy(steps.normalise(photo)).permute(2, 0, 1)[None])
     if len(maps) == 1:
         maps = torch.cat([torch.full_like(maps, threshold), maps])
-    agreement = np.mean(host.segment(photo) == host.positions()[best_of(maps.numpy(), steps.size)])
+    expected = decide(maps.numpy(), steps.size, host.positions().tolist()).mask
+    agreement = np.mean(host.segment(photo) == expected)
     if agreement < LEAST_AGREEMENT:
         raise SegrowError(
             f"Converted to ONNX, {folder} agrees with itself on only {agreement:.0%} of the pixels."

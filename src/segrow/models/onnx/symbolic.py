@@ -81,6 +81,7 @@ class Graph:
         self._opset = max([OLDEST_OPSET, *map(opset_of, parts.values())])
         self._nodes: list[onnx.NodeProto] = []
         self._weights: list[onnx.TensorProto] = []
+        self._signatures: dict[str, str] = {}
         self._names = (f"v{number}" for number in itertools.count())
 
     def op(self, kind: str, *inputs: Any, dtype: DTypeLike, name: str = "", **options: Any) -> Any:
@@ -127,6 +128,10 @@ class Graph:
         graph = onnx.compose.add_prefix_graph(part.graph, f"{name}/")
         for given, wanted in zip(inputs, free_inputs(graph), strict=True):
             self.op("Identity", given, dtype=given.dtype, name=wanted.name)
+        for number, node in enumerate(graph.node):
+            node.name = f"{name}/{number}"
+        ends = onnx.helper.make_graph([], name, free_inputs(graph), graph.output)
+        self._signatures[name] = ends.SerializeToString().hex()
         self._nodes += graph.node
         self._weights += graph.initializer
         as_dtype = onnx.helper.tensor_dtype_to_np_dtype
@@ -140,9 +145,11 @@ class Graph:
         domains = {one.domain: one for part in self._parts.values() for one in part.opset_import}
         opsets = [*(domains | {"": onnx.helper.make_opsetid("", self._opset)}).values()]
         functions = [one for part in self._parts.values() for one in part.functions]
-        return onnx.helper.make_model(
+        model = onnx.helper.make_model(
             graph, ir_version=10, opset_imports=opsets, functions=functions
         )
+        onnx.helper.set_model_props(model, self._signatures)  # To take a part out again.
+        return model
 
     def _nested(
         self, build: Callable[[], list[Value]], inputs: Sequence[onnx.ValueInfoProto] = ()
