@@ -70,6 +70,13 @@ def test_the_guides(page, folder, cli):
     exec("".join(snippets(page, "python")), {"image": "frame.jpg", "mask": mask, "ids": mask})
 
 
+def test_the_page_on_predicting(folder, cli, street_model):
+    street_model.learn("cones").save("model-2")
+    assert run_commands("docs/predicting.md", cli) == 2
+    exec("".join(snippets("docs/predicting.md", "python")), names := {})
+    assert len(names["detections"]) == len(names["frame"].objects) > 0
+
+
 def test_other_models_and_onnx(folder, cli, model_folder):
     transformers.SegformerForSemanticSegmentation(their_config("Segformer")).save_pretrained(
         "segformer"
@@ -78,7 +85,7 @@ def test_other_models_and_onnx(folder, cli, model_folder):
     brightest_channel(folder / "theirs.onnx")
     (folder / "theirs.txt").write_text("red\ngreen\nblue")
     shutil.copytree(model_folder, "model-2")
-    assert run_commands("docs/onnx.md", cli) == 3
+    assert run_commands("docs/onnx.md", cli) == 4
     exec("".join(snippets("docs/onnx.md", "python")[:-1]), names := {})
     assert names["model"].classes == ["red", "green", "blue", "cone"]
     assert np.mean(names["mask"] == segrow.load("model-2").predict("frame.jpg").mask) > 0.95

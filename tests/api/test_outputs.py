@@ -302,6 +302,7 @@ class User:
     NAMES = (
         *("masks/IMG_0001.png", "masks/mine.png", "masks/clip/000001.png", "overlays/IMG_0002.jpg"),
         *("classes.txt", "legend.png", "predictions.json", "panoptic.json", "notes.txt"),
+        *("objects.csv", "counts.csv"),
         *("manifest.json", "weights.safetensors", "host.onnx", "page.html", "sheet.png"),
     )
 

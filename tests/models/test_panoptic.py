@@ -9,8 +9,10 @@ import safetensors.torch
 import timm
 import torch
 from helpers import (
+    BRIEF,
     QUICK,
     QUICK_OPTIONS,
+    TINY_DINO,
     TINY_QUERY_NETWORK,
     names_of,
     photo,
@@ -32,6 +34,7 @@ from segrow.models.feature_cache import FeatureCache
 from segrow.models.frozen import FrozenBackbone
 
 FROZEN = {"backbone": "test_vit", "pretrained": False, "size": 64, "width": 32, "queries": 6}
+LIGHT = {"model": "mask2former-dino-s", "task": "panoptic"}
 NETWORKS = {"mask2former-r18": TINY_QUERY_NETWORK, "mask2former-dino-s": FROZEN}
 
 
@@ -57,7 +60,7 @@ def squares(count, seed=0, hidden="blue"):
 def trained():
     return segrow.train(
         squares(12),
-        task="panoptic",
+        **LIGHT,
         network=FROZEN,
         iterations=800,
         batch_size=4,
@@ -199,9 +202,7 @@ def test_written_predictions_score_as_the_model_does(trained, tmp_path):
 @pytest.mark.parametrize("method", [name for name in QUERY_METHODS if name != "joint"])
 def test_hidden_labels_change_nothing(method):
     def two_steps(old, new):
-        first = segrow.train(
-            old, classes="red", task="panoptic", method=method, network=FROZEN, **QUICK
-        )
+        first = segrow.train(old, classes="red", **LIGHT, method=method, network=FROZEN, **QUICK)
         return first.learn(new, classes="blue", method=method, masks={"threshold": 0}, **QUICK)
 
     new = squares(3, seed=1)
@@ -258,7 +259,7 @@ def test_a_data_sets_own_category_ids_are_kept(tmp_path):
 
     old = coco_set("old", {"red": 17, "blue": 92}, squares(2))
     network = FROZEN | {"threshold": 0.001}
-    segrow.train(old, task="panoptic", network=network, out=tmp_path / "model", **QUICK)
+    segrow.train(old, **LIGHT, network=network, out=tmp_path / "model", **QUICK)
     model = segrow.load(tmp_path / "model")
     document = written(model)
     assert ids_in(document) == {"red": 17, "blue": 92}
@@ -287,13 +288,28 @@ def test_coco_instances_and_cityscapes_have_ids_of_their_own(tmp_path):
     assert (ids["road"], ids["car"]) == (7, 26)
 
 
-def test_the_panoptic_task_needs_instances_and_a_query_network(streets, model):
+def test_the_panoptic_task_needs_instances_and_a_network_that_parts_them(streets):
     with pytest.raises(SegrowError, match="has no instances"):
         segrow.train(streets, task="panoptic")
     with pytest.raises(SegrowError, match="cannot tell objects apart"):
         segrow.train(squares(1), task="panoptic", model="deeplabv3-r18")
-    with pytest.raises(SegrowError, match="has no PQ"):
-        model.evaluate(squares(1), task="panoptic")
+
+
+def test_the_default_model_does_the_panoptic_task_too(tmp_path):
+    network = TINY_DINO | {"smoothing": 0}
+    first = segrow.train(
+        squares(6), classes="background,red", task="panoptic", network=network, **BRIEF
+    )
+    model, (sample,) = first.learn(squares(6, seed=2), classes="blue"), squares(1, seed=1)
+    assert sorted(one.name for one in model(sample.image).panoptic.segments) == [
+        "blue",
+        "red",
+        "red",
+    ]
+    assert model.evaluate([sample], task="semantic").all > 70
+    save(tmp_path / "s0.png", sample.image)
+    model.predict_files(tmp_path / "s0.png", tmp_path / "out")
+    assert segrow.evaluate(tmp_path / "out", [sample]).all == model.evaluate([sample]).all > 70
 
 
 def test_features_are_computed_once_for_each_content_and_size(monkeypatch, tmp_path):
@@ -305,7 +321,7 @@ def test_features_are_computed_once_for_each_content_and_size(monkeypatch, tmp_p
 
     def train(**network):
         sample = Sample.from_instances(photo(64, 64), np.eye(64, dtype=int), {1: "a"})
-        return segrow.train([sample], task="panoptic", network=FROZEN | network, iterations=4)
+        return segrow.train([sample], **LIGHT, network=FROZEN | network, iterations=4)
 
     cold, warm = train(), train()
     assert len(calls) == 2  # The image and its mirror.
@@ -331,7 +347,7 @@ def test_a_frozen_backbone_is_named_not_copied_and_is_checked(tmp_path, monkeypa
     for file in files:
         safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), file)
     network = FROZEN | {"pretrained": True, "weights": str(files[0])}
-    segrow.train(squares(2), task="panoptic", network=network, **QUICK).save(tmp_path / "model")
+    segrow.train(squares(2), **LIGHT, network=network, **QUICK).save(tmp_path / "model")
     stored = safetensors.torch.load_file(tmp_path / "model/weights.safetensors")
     assert [name for name in stored if name.startswith("backbone")] == ["backbone.checksum"]
     manifest = tmp_path / "model/manifest.json"

@@ -1,8 +1,8 @@
 """The Python API: train, learn, predict, evaluate, save and load."""
 
 import html
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,6 +36,7 @@ from segrow.models.segmenter import Predictor
 from segrow.report.review import review_table
 from segrow.report.subjects import Subject
 from segrow.report.writing import write_page
+from segrow.training.allocator import keeping_freed_memory
 from segrow.training.config import StepConfig
 from segrow.training.editing import edited
 from segrow.training.launch import launched_processes
@@ -161,8 +162,10 @@ class Model(Predicting):
     def _digest(self) -> str:
         return self._state.prediction_digest()
 
-    def _scoring(self) -> AbstractContextManager[object]:
-        return cached_features()
+    @contextmanager
+    def _running(self, *, caches: bool) -> Iterator[None]:
+        with keeping_freed_memory(), cached_features() if caches else nullcontext():
+            yield
 
 
 def train(

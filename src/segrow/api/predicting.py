@@ -39,7 +39,8 @@ class Predicting(ABC):
     def _digest(self) -> str:
         """A digest of all that decides the predictions."""
 
-    def _scoring(self) -> AbstractContextManager[object]:
+    def _running(self, *, caches: bool) -> AbstractContextManager[object]:
+        """The context for predicting many images. Scoring `caches` a frozen backbone's features."""
         return nullcontext()
 
     @property
@@ -100,9 +101,10 @@ class Predicting(ABC):
         """
         pipeline, folder = self._pipeline().asked(options), Path(out).expanduser()
         files = name_files(paths)
-        return write_predictions(
-            pipeline, self._digest(), files, folder, format, overwrite=overwrite
-        )
+        with self._running(caches=False):
+            return write_predictions(
+                pipeline, self._digest(), files, folder, format, overwrite=overwrite
+            )
 
     def evaluate(
         self,
@@ -119,7 +121,7 @@ class Predicting(ABC):
         """
         pipeline, chosen = self._pipeline().asked(options), find_task(task) or self.task
         dataset = open_for_scoring(data, split, map, self.classes).for_task(chosen)
-        with self._scoring():
+        with self._running(caches=True):
             return score_pipeline(pipeline, dataset, chosen)
 
 

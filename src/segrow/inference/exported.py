@@ -5,7 +5,8 @@ runs, so that thresholds, objects and scales work as they do with PyTorch.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from segrow.inference.card import ModelCard
 from segrow.inference.host import Host, open_session, run
-from segrow.inference.parting import Array
 from segrow.inference.pipeline import Pipeline
 from segrow.utils.errors import SegrowError, needing
 from segrow.utils.workspace.checksums import is_unchanged
@@ -48,13 +48,8 @@ def open_exported(file: Path, device: str = "auto") -> tuple[Pipeline, str]:
         host = Host(_part(model, notes, HOST), NAMES.validate_json(outputs)) if outputs else None
     except ValidationError:
         raise SegrowError(f"{file} is from a newer segrow, or is damaged.") from None
-    network = _as_function(open_session(_part(model, notes, NETWORK), device, is_alone=not host))
+    network = partial(run, open_session(_part(model, notes, NETWORK), device, is_alone=not host))
     return Pipeline(card, network, network, host), hashlib.sha256(data).hexdigest()
-
-
-def _as_function(session: Any) -> Callable[..., list[Array]]:
-    names = [one.name for one in session.get_inputs()]
-    return lambda *arrays: run(session, **dict(zip(names, arrays, strict=True)))
 
 
 def _part(model: Any, notes: dict[str, str], name: str) -> bytes:

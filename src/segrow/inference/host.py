@@ -27,7 +27,7 @@ class Host:
 
     def segment(self, image: Pixels) -> NDArray[np.int16]:
         """Each pixel's position in `predicted_classes`."""
-        (labels,) = run(self._session, image=image)
+        (labels,) = run(self._session, image)
         if labels.min() < 0 or labels.max() >= len(self.outputs):
             raise SegrowError(
                 f"The model gives values that none of its {len(self.outputs)} classes has."
@@ -66,9 +66,11 @@ def open_session(graph: bytes, device: str = "auto", *, is_alone: bool = False) 
         raise SegrowError(f"onnxruntime cannot open the model: {first_line(error)}") from None
 
 
-def run(session: Any, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+def run(session: Any, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
+    """All outputs of a session, given its inputs in order."""
+    named = {one.name: array for one, array in zip(session.get_inputs(), inputs, strict=True)}
     try:
-        return list(session.run(None, inputs))
+        return list(session.run(None, named))
     except Exception as error:
         raise SegrowError(f"onnxruntime cannot run the model: {first_line(error)}") from None
 

@@ -53,7 +53,7 @@ def _dino(backbone: str) -> Architecture:
             "trial_share": 0.2,
         },
     }
-    return Architecture(Dino, DinoSettings, defaults)
+    return Architecture(Dino, DinoSettings, defaults, TASKS)
 
 
 def _deeplab(backbone: str) -> Architecture:
@@ -133,10 +133,7 @@ ARCHITECTURES = {
     **{f"mask2former-{size}": _mask2former(backbone) for size, backbone in RESNETS.items()},
     "mask2former-dino-s": _light_mask2former(DINOS["s"]),
 }
-
-
-def default_architecture(task: object) -> str:
-    return "mask2former-dino-s" if task == "panoptic" else "dino-s"
+DEFAULT_ARCHITECTURE = "dino-s"
 
 
 def find_architecture(name: str) -> Architecture:

@@ -20,7 +20,7 @@ from segrow.methods import (
     tuned,
 )
 from segrow.methods.base import Component
-from segrow.models import Architecture, default_architecture, find_architecture
+from segrow.models import DEFAULT_ARCHITECTURE, Architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
 from segrow.utils.distributed import process_group
@@ -109,7 +109,7 @@ class StepConfig:
     def resolve(cls, given: Mapping[str, Any], *, first: bool) -> "StepConfig":
         """Check `given` and fill in the rest. A method's own settings win over `given`."""
         tree = merge(given)
-        model = str(tree.pop("model", default_architecture(tree.get("task"))))
+        model = str(tree.pop("model", DEFAULT_ARCHITECTURE))
         architecture = find_architecture(model)
         asked = tree.pop("method", None)
 

@@ -57,7 +57,9 @@ def review_step(
     source: str,
 ) -> Review:
     """Review the last step of `state`. `source` says how the trials' images were chosen."""
-    classes, is_panoptic = state.steps[-1].classes, state.segmenter.task == "panoptic"
+    classes = state.steps[-1].classes
+    # Trials that each leave out a few photos have not learned to part objects, so they give IoU.
+    is_panoptic = state.segmenter.task == "panoptic" and len(trials) == 1
     known = [name for name in classes if name in old.predicted_classes]
     images = [(trial, index) for trial in trials for index in range(len(trial.data))]
     # A known class is scored before and after on the same images.

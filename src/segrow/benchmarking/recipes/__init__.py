@@ -17,7 +17,7 @@ from segrow.benchmarking.scenario import (
 from segrow.data.dataset import Dataset
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
-from segrow.models import default_architecture
+from segrow.models import DEFAULT_ARCHITECTURE
 from segrow.utils.errors import SegrowError, unknown
 from segrow.utils.files import PathLike, existing
 from segrow.utils.settings import Names, Settings, Tree, merge, validate
@@ -93,7 +93,7 @@ class Recipe(Settings):
 
     def model_for(self, task: Task) -> str:
         named = self.model.get(task) if isinstance(self.model, dict) else self.model
-        return named or default_architecture(task)
+        return named or DEFAULT_ARCHITECTURE
 
     def scenario_with(self, changes: object) -> Scenario:
         if not isinstance(changes, Mapping):

@@ -158,7 +158,7 @@ class Dino(Network):
         (maps,) = self.backbone(seen[None])
         last_block = maps[:, -self._last_block :]
         around = functional.avg_pool2d(last_block, 3, 1, 1, count_include_pad=False)
-        return torch.cat([part[0].permute(1, 2, 0) for part in (maps, around)], dim=2)
+        return torch.cat([part.squeeze(0).permute(1, 2, 0) for part in (maps, around)], dim=2)
 
     def class_scores(
         self, image: Tensor, core: Sequence[Tensor], rows: Sequence[int]
@@ -197,7 +197,9 @@ class Dino(Network):
     def _embedding_map(self, photo: Tensor) -> Tensor:
         """(h, w, detail) for a photo that has REACH more pixels on every side."""
         photo = self._as_computed(photo[None].contiguous(memory_format=torch.channels_last))
-        pixels: Tensor = self.embed(self.edges(photo / 32 - 4)[0].permute(1, 2, 0))
+        pixels: Tensor = self.embed[1:](
+            self.edges(photo / 32 - 4).relu_().squeeze(0).permute(1, 2, 0)
+        )
         return pixels
 
     def _picked(self, trained: Tensor, changes: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:

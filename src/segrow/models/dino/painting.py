@@ -52,11 +52,13 @@ class Canvas:
         filters = functional.pad(patch_logits.filters, padding).split(LANES, 1)
         for own_cells, own_filters in zip(cells, filters, strict=True):
             logits = resize(self._cell_map(own_cells), ((down + 1) * patch, (across + 1) * patch))
-            logits = logits[0].permute(1, 2, 0)
+            logits = logits.squeeze(0).permute(1, 2, 0)
             fine = self._pixels @ self._corner_filters(own_filters)
             fine = fine.view(down + 1, across + 1, patch, patch, LANES).transpose(1, 2)
-            logits.view(down + 1, patch, across + 1, patch, LANES).add_(fine)
-            yield logits
+            blocks = logits.view(down + 1, patch, across + 1, patch, LANES)
+            # In ONNX, changing a view in place becomes a scatter, which takes longer than the ViT.
+            total = blocks + fine if torch.compiler.is_exporting() else blocks.add_(fine)
+            yield total.view(logits.shape)
 
     def whole(self, patch_logits: PatchLogits) -> Tensor:
         """All of `lanes` in one tensor."""

@@ -17,7 +17,7 @@ from segrow.inference.exported import CARD, CARD_KEY, HOST, HOST_KEY, NETWORK
 from segrow.inference.host import Host, open_session, run
 from segrow.inference.sizing import Size, segmented_size
 from segrow.models.folder import ModelState
-from segrow.models.onnx.graphs import ModelProto, onnx, trace
+from segrow.models.onnx.graphs import OLDEST_OPSET, ModelProto, onnx, trace
 from segrow.models.onnx.quantising import quantised
 from segrow.models.onnx.resizing import resize_image
 from segrow.models.onnx.symbolic import Graph
@@ -28,6 +28,8 @@ from segrow.utils.progress import log
 CHECKED_SIZES = ((320, 200), (1111, 700))
 LEAST_AGREEMENT = 99.5
 PRECISIONS = ("fp32", "int8")
+FUSED_OPSET = 23
+"""It has attention and GELU as single operators, but fewer runtimes take it."""
 CERTAIN = 20
 """The logit of a pixel inside an exported segment. Those outside have its negative."""
 
@@ -49,7 +51,8 @@ def exported(
     card = _fixed(card)
     log.info("Converting the network.")
     parts = {HOST: onnx.load_from_string(host.graph)} if host else {}
-    traced = _traced(segmenter, card)
+    is_for_speed = precision == "int8" and card.sizing.patches and not host
+    traced = _traced(segmenter, card, FUSED_OPSET if is_for_speed else OLDEST_OPSET)
 
     def whole(network: ModelProto) -> bytes:
         graph = Graph(**{NETWORK: network}, **parts)
@@ -93,7 +96,7 @@ def agreement(session: Any, segmenter: Segmenter, image: Pixels) -> float:
     pipeline = segmenter.pipeline()
     card = _fixed(pipeline.card)
     pipeline = replace(pipeline, card=card).asked({"scale": card.sizing.scale})
-    outputs, expected = run(session, image=image), pipeline.predict(image).mask
+    outputs, expected = run(session, image), pipeline.predict(image).mask
     if card.finds_segments:
         mask = np.full(expected.shape, -1)
         for logits, position in zip(outputs[0], outputs[2], strict=True):
@@ -102,7 +105,7 @@ def agreement(session: Any, segmenter: Segmenter, image: Pixels) -> float:
     return float(100 * np.mean(outputs[0] == expected))
 
 
-def _traced(segmenter: Segmenter, card: ModelCard) -> ModelProto:
+def _traced(segmenter: Segmenter, card: ModelCard, opset: int) -> ModelProto:
     """The one of the pipeline's two functions that the model's task needs."""
     cell, square = segmenter.network.sizing.cell, segmenter.network.sizing.square
     window = torch.zeros(square or 7 * cell, square or 9 * cell, 3, dtype=torch.uint8)
@@ -114,7 +117,7 @@ def _traced(segmenter: Segmenter, card: ModelCard) -> ModelProto:
         axes = [{0: Dim("down"), 1: Dim("across")}]
     with torch.no_grad():
         function(window, *others)  # Loads what a frozen backbone needs.
-    return trace(segmenter.network, function, [window, *others], [*free, *axes])
+    return trace(segmenter.network, function, [window, *others], [*free, *axes], opset)
 
 
 def _prepared(graph: Graph, card: ModelCard) -> tuple[Any, Size, Size]:

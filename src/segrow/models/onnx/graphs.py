@@ -19,7 +19,7 @@ with needing("onnx"):
 
 OLDEST_OPSET = 18
 
-__all__ = ["ModelProto", "free_inputs", "onnx", "opset_of", "trace"]
+__all__ = ["OLDEST_OPSET", "ModelProto", "free_inputs", "onnx", "opset_of", "trace"]
 
 
 class _Call(nn.Module):
@@ -36,6 +36,7 @@ def trace(
     function: Callable[..., Any],
     examples: Sequence[Tensor],
     free_axes: Sequence[dict[int, Any]] | None = None,
+    opset: int = OLDEST_OPSET,
 ) -> ModelProto:
     """`function`, which uses the weights of `owner`, as a graph."""
     logs, quiet = logging.getLogger("torch.onnx"), contextlib.redirect_stderr(io.StringIO())
@@ -47,7 +48,7 @@ def trace(
                 _Call(owner, function).eval(),
                 ([*examples],),
                 dynamic_shapes=([*free_axes],) if free_axes else None,
-                opset_version=OLDEST_OPSET,
+                opset_version=opset,
                 dynamo=True,
                 verbose=False,
             )

@@ -75,7 +75,7 @@ def _wrapped(
     def answer_to(photo: np.ndarray) -> np.ndarray:
         batch = steps.normalise(photo)[None].astype(dtype)
         batch = batch if channels_last else batch.transpose(0, 3, 1, 2)
-        return run(session, **{inputs[0].name: batch})[0]
+        return run(session, batch)[0]
 
     photo = probe_photo(size or PROBE_SIZE)
     answer, outputs = answer_to(photo), respell(classes)
