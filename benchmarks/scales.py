@@ -31,10 +31,16 @@ def mosaic(parts):
     return np.vstack([np.hstack(parts[k : k + COLUMNS]) for k in range(0, len(parts), COLUMNS)])
 
 
+def shifted(parts):
+    """So that no tile coincides with a scene."""
+    return np.roll(mosaic(parts), (size[0] // 2, size[1] // 2), (0, 1))
+
+
 large = [ENLARGEMENT * side for side in size]
 for name, (photos, truths) in {
     "one by one": (images, masks),
     "as a mosaic": ([mosaic(images)], [mosaic(masks)]),
+    "the mosaic, shifted by half a scene": ([shifted(images)], [shifted(masks)]),
     "enlarged": (
         (cv2.resize(image, large[::-1], interpolation=cv2.INTER_CUBIC) for image in images),
         (resize_ids(mask, large) for mask in masks),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segrow.api.model import Model, load_folder, train
+from segrow.api.model import Model, load, train
 from segrow.data.loading import open_for_showing
 from segrow.data.names import BACKGROUND
 from segrow.data.sample import Sample
@@ -63,7 +63,7 @@ def _tell_story(folder: Path, overwrite: bool, device: str) -> str:
     def finished(name: str, make: Callable[[], Model]) -> Model:
         if overwrite or not is_model(folder / name):
             make().save(folder / name, overwrite=True)
-        return load_folder(folder / name, device=device)
+        return load(folder / name, device=device)
 
     old_classes = [name for name in CLASSES if name != NEW_CLASS]
     first = partial(train, streets, classes=old_classes, device=device)

@@ -33,9 +33,9 @@ def load(
         if weights:
             raise SegrowError(f"{found} holds its backbone, so it takes no --weights.")
         return ExportedModel(found, device, bands)
-    from segrow.api.model import load_folder
+    from segrow.api import model
 
-    return load_folder(found, device=device, weights=weights, bands=bands)
+    return model.load(found, device=device, weights=weights, bands=bands)
 
 
 def evaluate(

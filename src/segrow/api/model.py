@@ -188,7 +188,7 @@ def train(
     return teach(None, data, config, classes, map, split, None, out, overwrite)
 
 
-def load_folder(
+def load(
     path: PathLike,
     *,
     device: str = "auto",

@@ -160,9 +160,9 @@ def edit(
         raise SegrowError("Give --rename old=new, --drop name, or both.")
     check_outside(out, [folder])
     renames = parse_renames(rename, "--rename", "old=new")
-    from segrow.api.model import load_folder
+    from segrow.api.model import load
 
-    edited = load_folder(folder, weights=weights).edit(rename=renames, drop=drop)
+    edited = load(folder, weights=weights).edit(rename=renames, drop=drop)
     edited.save(out, overwrite=overwrite)
     _announce(edited, out)
 
@@ -214,9 +214,9 @@ def _starting_point(
             f"{options['source']} is no ONNX or transformers model, "
             "so it takes no class list, preprocessing or preview."
         )
-    from segrow.api.model import load_folder
+    from segrow.api.model import load
 
-    return load_folder(folder, device=device, weights=options["weights"], bands=options["bands"])
+    return load(folder, device=device, weights=options["weights"], bands=options["bands"])
 
 
 def _leave_report(model: "segrow.Model", out: Path, data: Path, options: dict[str, Any]) -> None:

@@ -128,9 +128,9 @@ def export(
     weights: Weights = None,
 ) -> None:
     """Write a model as ONNX, for any image size."""
-    from segrow.api.model import load_folder
+    from segrow.api.model import load
 
-    model = load_folder(folder, device="cpu", weights=weights)
+    model = load(folder, device="cpu", weights=weights)
     agreements = model.export(out, precision=precision, confidence=confidence, overwrite=overwrite)
     found = " and ".join(f"{share:.2f}% at {size}" for size, share in agreements.items())
     print(f"Wrote {out}. Its pixels agree with PyTorch's on {found}.")

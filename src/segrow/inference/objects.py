@@ -53,7 +53,7 @@ class Object:
 def objects_of(labels: Labels) -> list[Object]:
     """One for each segment that has pixels, the best first."""
     height, width = labels.ids.shape
-    lengths, ids, ys = runs_of(labels.ids, np.arange(height, dtype=np.int16).repeat(width))
+    lengths, ids, ys = runs_of(labels.ids, np.arange(height, dtype=np.int32).repeat(width))
     xs, own = (lengths.cumsum() - lengths) % width, ids >= 0
     starts, stops = (np.full((len(labels.segments), 2), end) for end in (height + width, 0))
     np.minimum.at(starts, ids[own], np.stack([ys, xs], axis=1)[own])

@@ -107,7 +107,7 @@ class Pipeline:
 
     def features(self, photo: Pixels) -> Array:
         """(rows, columns, channels) of a photo at its working size, from a network that tiles."""
-        tiles = [outputs[1] for _, outputs in self._tiles(photo)]
+        tiles = [outputs[1] for _, outputs in self._tiles(photo, self.card.sizing)]
         return _stitched(tiles, self.card.sizing.grid(photo.shape[:2]).across)
 
     def _best_pass(self, image: Pixels) -> Pass:
@@ -128,13 +128,17 @@ class Pipeline:
         found, reason = at(first.working / side, keep=True), "since it fits as one scene"
         assert found.features is not None
         if scales.roughness_of(found.features) > scales.ROUGHER * first.roughness:
-            found = at(scales.fitting_scale(image, first, card.sizing.cell, self.features))
+            scale = scales.fitting_scale(image, first, card.sizing.cell, self.features)
+            # A ViT's features depend on what else it sees, so tiles are shaped like its photos.
+            rows, columns = (max(count, scales.SMALLEST_CORE) for count in first.cells)
+            found = self.run(image, replace(card.sizing, scale=scale, core=(rows, columns)))
             reason = "at which its tiles fit what the model knows"
         _say(image.shape[:2], round(found.evidence.scale, 2), reason)
         return found
 
-    def _tiles(self, photo: Pixels) -> Iterator[tuple[tuple[Span, Span], Sequence[Array]]]:
-        sizing = self.card.sizing
+    def _tiles(
+        self, photo: Pixels, sizing: Sizing
+    ) -> Iterator[tuple[tuple[Span, Span], Sequence[Array]]]:
         tiles = sizing.grid(photo.shape[:2]).tiles()
         for tile in track(tiles, len(tiles), "Tiles") if len(tiles) >= MANY_TILES else tiles:
             window = photo[tuple(span.seen(sizing.cell) for span in tile)]
@@ -158,7 +162,7 @@ class Pipeline:
         ]
         thresholds = {card.classes.index(n): least for n, least in self.options.threshold.items()}
         asked = [] if wanted is None else [wanted]
-        for tile, (scores, *features) in self._tiles(photo):
+        for tile, (scores, *features) in self._tiles(photo, sizing):
             down, across = place = sizing.place(tile, working, size)
             if all(padded := (down.stop - down.start, across.stop - across.start)):
                 found = decide(scores, padded, card.positions, card.scores, thresholds, asked)

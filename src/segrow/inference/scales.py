@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from segrow.data.decoding import MOST_PIXELS
 from segrow.data.images import Pixels
 from segrow.data.transforms import resize_image
 
@@ -21,7 +22,7 @@ ROUGHER = 1.3
 """A photo that is this much rougher than they were holds more than one of their scenes."""
 ALIKE = 1.2
 """Roughness within this factor counts as the same. Halving the scale raises it by about 1.25."""
-PROBE_CELLS = 35
+PROBE_CELLS, SMALLEST_CORE = 35, 16
 PROBE_PLACES = ((0.1, 0.3), (0.3, 0.9), (0.5, 0.5), (0.7, 0.1), (0.9, 0.7))
 
 
@@ -34,6 +35,8 @@ class View:
     usual: float
     working: float
     """The side that a photo of the `usual` side was resized to."""
+    cells: tuple[int, int]
+    """The rows and columns of patches that such a photo then had."""
     is_scaled: bool = False
     """Whether that was chosen for the step, in place of the network's own sizing."""
     roughness: float | None = None
@@ -66,7 +69,9 @@ def fitting_scale(
 ) -> float:
     """From the view's own scale, halve or double until a few tiles are as rough as its photos."""
     assert view.roughness
-    least, scale = view.working / side_of(image.shape), view.scale
+    least, most = (side / side_of(image.shape) for side in (view.working, MOST_PIXELS**0.5))
+    # Enlarging beyond the photo's own pixels, or the training's scale, shows nothing new.
+    scale, most = min(view.scale, most), min(max(1, view.scale), most)
 
     def excess(scale: float, wanted: float = view.roughness) -> float:
         found = [roughness_of(features_of(tile)) for tile in _probes(image, scale, cell)]
@@ -74,8 +79,7 @@ def fitting_scale(
 
     miss = excess(scale)
     factor = 2 if miss > 0 else 0.5
-    # Enlarging beyond the photo's own pixels shows nothing new.
-    while abs(miss) > math.log(ALIKE) and least <= scale * factor <= max(1, view.scale):
+    while abs(miss) > math.log(ALIKE) and least <= scale * factor <= most:
         if abs(next_miss := excess(scale * factor)) >= abs(miss):
             break
         miss, scale = next_miss, scale * factor

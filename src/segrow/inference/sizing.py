@@ -59,6 +59,8 @@ class Sizing:
     """If set, photos are resized to whole cells, enlarged to about this many, and tiled."""
     scale: float | None = None
     """If set, photos are resized by this factor, whatever `short_side` and `patches` say."""
+    core: tuple[int, int] | None = None
+    """If set, the most rows and columns in a tile's core, where that is under LONGEST_CORE."""
 
     def working(self, size: Size) -> Size:
         """The size that a photo of `size` is resized to."""
@@ -86,8 +88,10 @@ class Sizing:
         if not self.patches:
             return Grid(rows, columns, 1, 1)
         is_large = rows * columns > MOST_PATCHES_WHOLE
+        cores = [min(most, LONGEST_CORE) for most in self.core or (LONGEST_CORE,) * 2]
         counts = (
-            _whole(np.where(is_large, _parts(side, LONGEST_CORE), 1)) for side in (rows, columns)
+            _whole(np.where(is_large, _parts(side, most), 1))
+            for side, most in zip((rows, columns), cores, strict=True)
         )
         return Grid(rows, columns, *counts)
 

@@ -27,7 +27,8 @@ from segrow.inference.parting import (
 from segrow.inference.pipeline import Pipeline
 from segrow.inference.sizing import Sizing
 from segrow.metrics.pq import PanopticQuality
-from segrow.utils.progress import track
+from segrow.utils.errors import SegrowError
+from segrow.utils.progress import log, track
 
 MOST_PHOTOS, MOST_PATCHES = 240, 300_000
 SHRINK = 2
@@ -58,7 +59,11 @@ def learn_parting(pipeline: Pipeline, data: Dataset, sizing: Sizing, seed: int) 
     things = data.thing_classes
     if not things or not any(record.read_instances for record in data.records):
         return None
-    photos = _predicted(pipeline, data.for_task("panoptic").spread(MOST_PHOTOS), sizing)
+    try:
+        photos = _predicted(pipeline, data.for_task("panoptic").spread(MOST_PHOTOS), sizing)
+    except SegrowError as error:  # A semantic step has checked only the class masks.
+        log.warning("Objects will be connected parts, since the instances are unsound: %s", error)
+        return None
     classes = pipeline.card.classes
     plain = Parting(_limits(photos, classes, things))
     halves, rng = (photos[::2], photos[1::2]), np.random.default_rng(seed)

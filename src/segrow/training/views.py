@@ -38,7 +38,8 @@ def choose_view(data: Dataset, sizing: Sizing, scale: float | None) -> tuple[Vie
     sizing = replace(sizing, scale=scale)
     photo_sides = (side_of(size) for size in (sizes[0], sizes[-1], usual, sizing.working(usual)))
     smallest, largest, middle, working = photo_sides
-    return View(smallest, largest, middle, working, bool(scale)), sizing
+    rows, columns, *_ = sizing.grid(sizing.working(usual))
+    return View(smallest, largest, middle, working, (rows, columns), bool(scale)), sizing
 
 
 def with_roughness(view: View, pipeline: Pipeline, data: Dataset, sizing: Sizing) -> View:
