@@ -176,8 +176,8 @@ def band(mask):
     return low != cv2.dilate(mask, window)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description, **defaults):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("shared", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
@@ -187,7 +187,12 @@ def main():
     parser.add_argument("--holdout", type=int, help="score on one Nth of the training split")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--print-only", action="store_true", help="fill no missing cell")
-    options = parser.parse_args()
+    parser.set_defaults(**defaults)
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options(__doc__)
     table = [("set", "photos", "method", "draws", *COLUMNS)]
     for name in options.sets:
         grid = Grid(name, options)

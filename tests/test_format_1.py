@@ -45,6 +45,7 @@ def test_a_run_is_reported_and_scored_as_it_was_and_goes_on(tmp_path):
     assert last.evaluate(data).all == pytest.approx(stored["steps"][-1]["all"], abs=1)
     assert last.learn(data, classes="cyclist").classes[-1] == "cyclist"
 
-    results = segrow.bench(FOLDER / "streets-5-1.yaml", data, "mib", run)
+    moved = {"weights": str(tmp_path / "vit.safetensors")}
+    results = segrow.bench(FOLDER / "streets-5-1.yaml", data, "mib", run, network=moved)
     assert results["methods"]["graft"] == stored
     assert len(results["methods"]["mib"]["steps"]) == 3
