@@ -21,6 +21,7 @@ from helpers import (
 import segrow
 from segrow import Sample, SegrowError
 from segrow.data.streets import CLASSES, OBJECTS
+from segrow.methods.graft import fit
 from segrow.methods.graft.examples import Examples
 from segrow.methods.graft.memory import FeatureMemory
 from segrow.methods.graft.solver import Solver, Term
@@ -102,6 +103,45 @@ def test_dots_teach_a_class_as_masks_do(lemons):
         dotted.append(Sample.from_mask(sample.image, mask, ["background", "window"]))
     truth = blocks(shown, named("window"), seed=2)
     assert lemons.learn(dotted).evaluate(truth).classes["window"] > 80
+
+
+@pytest.mark.parametrize(("count", "mirror", "views"), [(3, True, 6), (3, False, 3), (4, True, 4)])
+def test_only_a_few_photos_are_also_seen_mirrored(lemons, count, mirror, views, monkeypatch):
+    monkeypatch.setenv("SEGROW_CACHE_GB", "0")
+    seen, compute = set(), FrozenBackbone._compute
+
+    def noting(backbone, image, **options):
+        seen.add(image.cpu().numpy().tobytes())
+        return compute(backbone, image, **options)
+
+    monkeypatch.setattr(FrozenBackbone, "_compute", noting)
+    data = blocks(["wall", "window"], named("window"), seed=7, count=count)
+    lemons.learn(data, graft={"mirror": mirror}, iterations=1, trial_share=0)
+    assert len(seen) == views
+
+
+def test_the_class_among_stored_background_adds_to_one_photo(monkeypatch):
+    shown = ["wall", "grass", "window"]
+    model = segrow.train(blocks(shown, named("grass")), network=TINY_DINO, **BRIEF)
+    one, (unseen,) = (blocks(shown, named("window"), seed, count=1) for seed in (1, 2))
+
+    def sureness():
+        found = model.learn(one, graft={"optimism": 0}).predict(unseen.image)
+        return found.probability("window")[unseen.labels.mask_of(["window"])].mean()
+
+    with_found = sureness()
+    monkeypatch.setattr(fit, "FOUND_WEIGHT", 0)
+    assert with_found > sureness() + 0.01
+
+
+def test_a_class_is_doubted_only_in_a_photo_with_no_sure_patch_of_it(lemons):
+    model = lemons.learn(blocks(["wall", "grass", "window"], named("window"), seed=1))
+    images = [blocks(["wall", kind], {}, seed=2)[0].image for kind in ("window", "grass")]
+    doubted = [model.predict(image).probability("window") for image in images]
+    model._state.segmenter.network.head.grafts.least_peaks.fill_(-1e3)
+    plain = [model.predict(image).probability("window") for image in images]
+    assert np.array_equal(doubted[0], plain[0])
+    assert doubted[1].mean() < plain[1].mean() / 2
 
 
 def test_a_photo_says_nothing_of_a_class_that_was_not_looked_for_in_it(lemons):
