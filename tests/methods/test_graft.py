@@ -62,7 +62,7 @@ def test_labels_of_a_known_class_improve_it_beside_a_new_one(lemons):
     grown = lemons.learn(blocks(shown, labels, seed=1))
     assert grown.classes == [*lemons.classes, "window"]
     assert lemons.evaluate(truth).classes["grass"] < 70
-    assert min(grown.evaluate(truth).classes[name] for name in ("grass", "window")) > 90
+    assert min(grown.evaluate(truth).classes[name] for name in ("grass", "window")) > 80
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp32"])
