@@ -47,6 +47,7 @@ from segrow.report.review import review_text
 from segrow.utils.distributed import is_follower
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import existing
+from segrow.utils.hub import found_or_fetched
 from segrow.utils.workspace import beside, check_outside
 from segrow.utils.workspace.checksums import PICTURE_SUFFIXES, check_file, free_name, write_picture
 
@@ -86,11 +87,8 @@ def train(
     settings = given_settings(context, chosen | reading | {"overwrite": overwrite})
     trained = segrow.train(existing(data), **settings)
     scores = trained.steps[-1].scores
-    _announce(
-        trained,
-        out,
-        f"On the held-out split:\n{as_text(scores_table(scores))}" if scores else "",
-    )
+    table = f"On the held-out split:\n{as_text(scores_table(scores))}" if scores else ""
+    _announce(trained, out, table)
 
 
 def learn(
@@ -129,8 +127,6 @@ def learn(
     preview: Preview = None,
 ) -> None:
     """Add classes to a model, or improve known ones."""
-    from segrow.utils.hub import found_or_fetched
-
     folder = found_or_fetched(source)
     check_outside(out, [folder])
     sheet = preview and check_file(preview, PICTURE_SUFFIXES, overwrite=overwrite)

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from segrow.data.decoding import File, opened, raster_of
-from segrow.data.decoding import check_size as check_size
-from segrow.data.rendering import Pixels as Pixels
-from segrow.data.rendering import Raster, Rendering
+from segrow.data.decoding import File, check_size as check_size, opened, raster_of
+from segrow.data.rendering import Pixels as Pixels, Raster, Rendering
 from segrow.utils.errors import SegrowError, counted, listed
 from segrow.utils.files import PathLike, visible_entries
 

@@ -5,6 +5,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import safetensors.torch
@@ -12,13 +13,15 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from segrow.models.frozen import Recall, current_recall, recalling
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import cache_folder
 
 DEFAULT_GIGABYTES = 10
 KEPT_WHEN_FULL = 0.8
 RECENT = 8
+
+Recall = Callable[[str, Callable[[], Tensor]], Tensor]
+_recall: ContextVar[Recall | None] = ContextVar("recall", default=None)
 
 
 class FeatureCache:
@@ -82,16 +85,24 @@ def _checksum(features: Tensor) -> Tensor:
     return torch.tensor(zlib.crc32(features.view(torch.uint8).numpy().data))
 
 
+def recalled(key: str, compute: Callable[[], Tensor]) -> Tensor:
+    """The features that the cache in use holds under `key`, or else those from `compute`."""
+    return recall(key, compute) if (recall := _recall.get()) else compute()
+
+
 @contextmanager
-def cached_features() -> Iterator[Recall]:
-    """Use the cache that SEGROW_CACHE and SEGROW_CACHE_GB describe, unless one is in use."""
+def cached_features(recall: Recall | None = None) -> Iterator[Recall]:
+    """Use `recall`, or else the cache in use, or else that of SEGROW_CACHE and SEGROW_CACHE_GB."""
     try:
         gigabytes = float(os.environ.get("SEGROW_CACHE_GB", DEFAULT_GIGABYTES))
     except ValueError:
         raise SegrowError("SEGROW_CACHE_GB must be a number.") from None
-    recall = current_recall() or FeatureCache(cache_folder() / "segrow-features", gigabytes * 1e9)
-    with recalling(recall):
+    folder = cache_folder() / "segrow-features"
+    token = _recall.set(recall := recall or _recall.get() or FeatureCache(folder, gigabytes * 1e9))
+    try:
         yield recall
+    finally:
+        _recall.reset(token)
 
 
 @contextmanager
@@ -99,9 +110,7 @@ def holding_features(held: MutableMapping[str, Tensor]) -> Iterator[None]:
     """Within the block, features are looked up in `held` before the cache, and are added to it."""
 
     def recall(key: str, compute: Callable[[], Tensor]) -> Tensor:
-        if key not in held:
-            held[key] = cache(key, compute)
-        return held[key]
+        return held[key] if key in held else held.setdefault(key, cache(key, compute))
 
-    with cached_features() as cache, recalling(recall):
+    with cached_features() as cache, cached_features(recall):
         yield

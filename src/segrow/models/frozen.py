@@ -3,9 +3,7 @@
 import copy
 import hashlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,31 +15,13 @@ from torch import Tensor, nn
 
 from segrow.models.attend import unfuse
 from segrow.models.backbones import WeightSource, create_timm_model
+from segrow.models.feature_cache import recalled
 from segrow.models.network import NetworkSettings, seeded
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import cache_folder, existing, write_whole
 
-Recall = Callable[[str, Callable[[], Tensor]], Tensor]
-"""Returns the tensor stored under a key, computing it if there is none."""
-
 READ_DEPTHS = (0.5, 0.75, 1)
 """The blocks whose outputs are the features, as shares of the depth."""
-
-_recall: ContextVar[Recall | None] = ContextVar("recall", default=None)
-
-
-def current_recall() -> Recall | None:
-    return _recall.get()
-
-
-@contextmanager
-def recalling(recall: Recall) -> Iterator[None]:
-    """Within the block, frozen backbones look their features up before computing them."""
-    token = _recall.set(recall)
-    try:
-        yield
-    finally:
-        _recall.reset(token)
 
 
 class FrozenBackbone(nn.Module):
@@ -72,8 +52,7 @@ class FrozenBackbone(nn.Module):
             key = hashlib.sha256(self._digest + f"{pixels.shape} {bf16} {READ_DEPTHS}".encode())
             key.update(pixels.contiguous().numpy().data)
             compute = partial(self._compute, image, bf16=bf16)
-            found = recall(key.hexdigest(), compute) if (recall := _recall.get()) else compute()
-            features.append(found.to(images.device))
+            features.append(recalled(key.hexdigest(), compute).to(images.device))
         stacked = torch.stack(features).permute(0, 3, 1, 2)
         return [stacked if bf16 else stacked.float()]
 
