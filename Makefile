@@ -14,8 +14,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/segrow demo
 
+# Tiny networks gain little from threads, so each core gets a process.
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The tests, with every dependency at the least version that pyproject.toml allows.
 test-minimum:
