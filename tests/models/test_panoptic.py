@@ -26,12 +26,14 @@ from PIL import Image
 
 import segrow
 from segrow import Sample, SegrowError
+from segrow.benchmarking.jobs import resolve_configs
 from segrow.benchmarking.recipes import find_recipe, recipe_names
 from segrow.data.readers import open_split
 from segrow.data.sample import Labels, Segment
 from segrow.methods import QUERY_METHODS
 from segrow.models.feature_cache import FeatureCache
 from segrow.models.frozen import FrozenBackbone
+from segrow.training.config import StepConfig
 
 FROZEN = {"backbone": "test_vit", "pretrained": False, "size": 64, "width": 32, "queries": 6}
 LIGHT = {"model": "mask2former-dino-s", "task": "panoptic"}
@@ -293,6 +295,17 @@ def test_the_panoptic_task_needs_instances_and_a_network_that_parts_them(streets
         segrow.train(streets, task="panoptic")
     with pytest.raises(SegrowError, match="cannot tell objects apart"):
         segrow.train(squares(1), task="panoptic", model="deeplabv3-r18")
+
+
+def test_a_method_that_needs_queries_gets_them_and_so_do_its_rivals():
+    def model_of(method):
+        return StepConfig.resolve({"task": "panoptic", "method": method}, first=True).model
+
+    assert [model_of(name) for name in ("mib", "csl+replay")] == ["dino-s", LIGHT["model"]]
+    joint, _ = resolve_configs(
+        find_recipe("voc-15-1"), {"task": "panoptic"}, "joint", ["vq@seed=1"]
+    )
+    assert joint.model == LIGHT["model"]
 
 
 def test_the_default_model_does_the_panoptic_task_too(tmp_path):

@@ -46,15 +46,21 @@ def last_record(folder: Path) -> StepRecord | None:
     return read_manifest(folder).steps[-1] if (folder / MANIFEST).exists() else None
 
 
-def resolve_configs(recipe: Recipe, given: Tree, name: str) -> tuple[StepConfig, StepConfig]:
-    """The settings of the first and of the later steps, for a name like `saf@saf.alpha=0.1`."""
+def resolve_configs(
+    recipe: Recipe, given: Tree, name: str, compared: Sequence[str] = ()
+) -> tuple[StepConfig, StepConfig]:
+    """The settings of the first and of the later steps, for a name like `saf@saf.alpha=0.1`.
+
+    The methods that it is `compared` with get the same default model.
+    """
     if "/" in name or "\\" in name:
         raise SegrowError(f"'{name}' will name a folder, so it cannot hold a slash.")
     method, *assignments = name.split("@")
     own = parse_assignments(assignments)
     chosen = merge(given, own)
     task = chosen.get("task", recipe.task)
-    model = str(chosen.get("model") or recipe.model_for(task))
+    methods = [one.partition("@")[0] for one in (name, *compared)]
+    model = str(chosen.get("model") or recipe.model_for(task, methods))
     layers = [recipe.settings_for(model, task), given, own]
     fixed = {"model": model, "method": method, "task": task}
     first, later = (

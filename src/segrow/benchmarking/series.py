@@ -48,7 +48,8 @@ def bench(
         raise SegrowError("Name at least one method.")
     if seeds < 1 or (orders is not None and orders < 1):
         raise SegrowError("--seeds and --orders must be at least 1.")
-    firsts = [resolve_configs(chosen, given, name)[0] for name in names]  # Checks every method.
+    # This checks every method before any work starts.
+    firsts = [resolve_configs(chosen, given, name, names)[0] for name in names]
     training = firsts[0].training
     scenarios = {f"order-{k + 1}-": scenario.in_order(k) for k in range(orders or 0)}
     single = seeds == 1 and not scenarios
@@ -64,7 +65,7 @@ def bench(
     ):
         runs = {}
         for folder, (ordered, own) in planned.items():
-            configs = {name: resolve_configs(chosen, own, name) for name in names}
+            configs = {name: resolve_configs(chosen, own, name, names) for name in names}
             place = replace(workspace, out=folder)
             runs[folder.name] = run_once(chosen.name, ordered, configs, data, holdout, place)
         first, *_ = results = list(runs.values())

@@ -32,6 +32,9 @@ ModelName = Annotated[
 ModelSource = Annotated[
     str, Argument(metavar="MODEL", help="A model, or its name on the Hugging Face hub.")
 ]
+AnyModel = Annotated[
+    str, Argument(metavar="MODEL", help="A model, an exported .onnx file, or a name on the hub.")
+]
 Task = Annotated[str | None, Option(metavar="NAME", help="semantic or panoptic.")]
 Method = Annotated[
     str | None,
@@ -61,10 +64,13 @@ Weights = Annotated[
 ]
 Threshold = Annotated[
     list[str] | None,
-    Option(metavar="NAME=P", help="Give a class the pixels where it is this probable."),
+    Option(metavar="NAME=P", help="Give a class the pixels where it is at least this probable."),
 ]
 MinArea = Annotated[int | None, Option(metavar="N", help="Drop specks of fewer pixels.")]
-Scale = Annotated[float | None, Option(metavar="S", help="Resize photos by this for the network.")]
+Scale = Annotated[
+    float | None,
+    Option(metavar="S", help="Resize photos by this for the network. Chosen if absent."),
+]
 
 # For a model that was made elsewhere.
 SourceClasses = Annotated[Path | None, Option(metavar="FILE", help="An ONNX model's class list.")]

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import segrow
 from segrow.cli.options import (
+    AnyModel,
     AsJson,
     Bands,
     Data,
@@ -30,13 +31,16 @@ from segrow.utils.errors import counted
 
 
 def predict(
-    folder: ModelSource,
+    folder: AnyModel,
     images: Annotated[
         list[Path], Argument(metavar="IMAGE_OR_DIR...", help="Also videos and globs.")
     ],
     out: Out,
     format: Annotated[
-        str, Option(metavar="NAME", help="masks, coco, yolo, labelme, label-studio or cvat.")
+        str,
+        Option(
+            metavar="NAME", help="masks, or for a tool coco, yolo, labelme, label-studio or cvat."
+        ),
     ] = "masks",
     threshold: Threshold = None,
     min_area: MinArea = None,
@@ -57,7 +61,9 @@ def predict(
 
 
 def evaluate(
-    folder: Annotated[Path, Argument(metavar="MODEL_OR_PREDICTIONS")],
+    folder: Annotated[
+        Path, Argument(metavar="MODEL_OR_PREDICTIONS", help="Also an exported .onnx file.")
+    ],
     data: Data,
     map: Map = None,
     split: Split = None,
@@ -70,7 +76,7 @@ def evaluate(
     bands: Bands = None,
     weights: Weights = None,
 ) -> None:
-    """Score a model, or a folder of predicted masks."""
+    """Score a model or a folder of predicted masks: mIoU, or with --task panoptic PQ."""
     scores = segrow.evaluate(
         folder,
         data,
@@ -119,7 +125,7 @@ def export(
     folder: ModelSource,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     precision: Annotated[
-        str, Option(metavar="NAME", help="fp32, or int8 for a quarter of the size.")
+        str, Option(metavar="NAME", help="fp32, or int8 for under a third of the size.")
     ] = "fp32",
     confidence: Annotated[
         bool, Option("--confidence", help="Give each pixel's confidence too.")

@@ -1,7 +1,7 @@
 """Methods by name. Each is a preset: one supervised objective and a list of components."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -44,6 +44,7 @@ from segrow.methods.simcis.imprint import Imprint
 from segrow.methods.simcis.old_rows import OldRows
 from segrow.methods.simcis.selection import ConsistentSelection
 from segrow.methods.simcis.virtual_queries import VirtualQueries
+from segrow.models import DEFAULT_ARCHITECTURE
 from segrow.utils.errors import SegrowError, unknown
 from segrow.utils.settings import Tree, merge
 
@@ -173,6 +174,13 @@ def add_method(name: str, *components: type[Component], objective: Objective | N
 
 def methods_for(family: str) -> dict[str, Method]:
     return QUERY_METHODS if family.endswith("-query") else PER_PIXEL_METHODS
+
+
+def default_model(task: object, methods: Iterable[str]) -> str:
+    """The default network, unless a panoptic step's `methods`, such as `a+b`, need queries."""
+    parts = {part for name in methods for part in name.split("+")}
+    needs_queries = task == "panoptic" and parts & QUERY_METHODS.keys() - PER_PIXEL_METHODS.keys()
+    return LIGHT if needs_queries else DEFAULT_ARCHITECTURE
 
 
 def best_method(model: str, family: str) -> str:

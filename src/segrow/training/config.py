@@ -15,12 +15,13 @@ from segrow.methods import (
     Method,
     all_components,
     best_method,
+    default_model,
     find_method,
     method_defaults,
     tuned,
 )
 from segrow.methods.base import Component
-from segrow.models import DEFAULT_ARCHITECTURE, Architecture, find_architecture
+from segrow.models import Architecture, find_architecture
 from segrow.models.network import NetworkSettings
 from segrow.models.precision import Precision
 from segrow.utils.distributed import process_group
@@ -109,9 +110,9 @@ class StepConfig:
     def resolve(cls, given: Mapping[str, Any], *, first: bool) -> "StepConfig":
         """Check `given` and fill in the rest. A method's own settings win over `given`."""
         tree = merge(given)
-        model = str(tree.pop("model", DEFAULT_ARCHITECTURE))
-        architecture = find_architecture(model)
         asked = tree.pop("method", None)
+        model = str(tree.pop("model", default_model(tree.get("task"), [str(asked)])))
+        architecture = find_architecture(model)
 
         def layered(*layers: Mapping[str, Any]) -> Tree:
             layers = (architecture.defaults, *layers)
@@ -136,7 +137,7 @@ class StepConfig:
         used = {kind.name: values[kind.name] for kind in method.components}
         training = TrainingSettings(**{key: values[key] for key in TrainingSettings.model_fields})
         if training.task not in architecture.tasks:
-            raise SegrowError(f"{model} cannot tell objects apart. Choose a mask2former model.")
+            raise SegrowError(f"{model} cannot tell objects apart. Choose another model.")
         return cls(model, architecture, network, method_name, method, used, training)
 
     def components(self) -> list[Component]:

@@ -17,7 +17,7 @@ from segrow.benchmarking.scenario import (
 from segrow.data.dataset import Dataset
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
-from segrow.models import DEFAULT_ARCHITECTURE
+from segrow.methods import default_model
 from segrow.utils.errors import SegrowError, unknown
 from segrow.utils.files import PathLike, existing
 from segrow.utils.settings import Names, Settings, Tree, merge, validate
@@ -91,9 +91,9 @@ class Recipe(Settings):
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings under a pattern for "model" or "model/task", with sections `first` and `later`."""
 
-    def model_for(self, task: Task) -> str:
+    def model_for(self, task: Task, methods: Sequence[str]) -> str:
         named = self.model.get(task) if isinstance(self.model, dict) else self.model
-        return named or DEFAULT_ARCHITECTURE
+        return named or default_model(task, methods)
 
     def scenario_with(self, changes: object) -> Scenario:
         if not isinstance(changes, Mapping):
