@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 MINIMUM ?= .venv/minimum
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: setup demo test test-minimum lint bench gpu-check
+.PHONY: setup browser demo test test-minimum lint bench gpu-check
 
 setup: .venv/installed
 
@@ -10,6 +11,11 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
+
+# The tests of pages drive Chromium. This installs Debian's, unless there is one.
+browser:
+	command -v chromium || command -v google-chrome || $(AS_ROOT) sh -c \
+		'apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends chromium'
 
 demo: setup
 	$(BIN)/segrow demo

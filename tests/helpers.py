@@ -1,6 +1,8 @@
 """Small data and settings that the tests share."""
 
 import re
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,6 +43,21 @@ def real_data(name):
     if not (SHARED_DATA / name).is_dir():
         pytest.skip(f"{name} is not beside the checkout")
     return SHARED_DATA / name
+
+
+@contextmanager
+def chromium():
+    """A browser that asks the network for nothing of its own."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    assert program, "The tests of pages need Chromium. On Debian, `make browser` installs it."
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with (
+        sync_playwright() as driver,
+        driver.chromium.launch(executable_path=program, args=offline) as browser,
+    ):
+        yield browser
 
 
 def scenes(count, objects, seed=0):

@@ -18,6 +18,7 @@ from segrow.training.config import StepConfig
 from segrow.utils.settings import merge
 
 ROOT = Path(__file__).parents[1]
+TESTED_ELSEWHERE = ("demo", "label", "--install-completion")
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def run_commands(page, cli):
         words[1:] for line in lines if (words := shlex.split(line, comments=True))[:1] == ["segrow"]
     ]
     for words in commands:
-        if words[0] not in ("demo", "--install-completion"):  # They have tests of their own.
+        if words[0] not in TESTED_ELSEWHERE:
             done = cli(*words)
             assert done.code == 0, (words, done.err)
     return len(commands)

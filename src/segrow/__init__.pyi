@@ -9,6 +9,8 @@ from .benchmarking.series import bench as bench
 from .data.readers import add_reader as add_reader
 from .data.sample import Sample as Sample
 from .inference.prediction import Prediction as Prediction
+from .labelling.launch import label as label
+from .labelling.outline import outline as outline
 from .methods import add_method as add_method
 from .methods.base import Component as Component
 from .metrics.scores import Scores as Scores

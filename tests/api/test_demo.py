@@ -16,6 +16,9 @@ def test_the_demo_shows_forgetting_and_its_cure(cli, tmp_path):
     assert min(float(table["cone"][method]) for method in ("graft", "saf")) > 50
     assert "generated" in result.out
     assert "segrow learn" in result.out
+    photos, model = re.search(r"segrow label (.+) --out .+ --model (.+)", result.out).groups()
+    assert (tmp_path / photos / "000.png").exists()
+    assert (tmp_path / model / "manifest.json").exists()
 
     page = (tmp_path / "report.html").read_text()
     assert page.count('alt="before"') == 24

@@ -8,8 +8,7 @@ import cv2
 import huggingface_hub
 import numpy as np
 import pytest
-from helpers import QUICK, QUICK_OPTIONS, TINY, TINY_QUERY_NETWORK, drawn, scenes
-from playwright.sync_api import sync_playwright
+from helpers import QUICK, QUICK_OPTIONS, TINY, TINY_QUERY_NETWORK, chromium, drawn, scenes
 
 import segrow
 from segrow.data.dataset import Dataset
@@ -17,11 +16,7 @@ from segrow.data.streets import CLASSES
 from segrow.report import changes
 from segrow.report.page import Section
 
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
-
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_a_page_of_150_classes_keeps_names_as_text_and_asks_for_nothing(tmp_path):
     names = [*(f"c{k}" for k in range(148)), '"><img src=x>', "<script>"]
     mask = (np.arange(96 * 64) // 40 % 150).reshape(64, 96)
@@ -30,10 +25,7 @@ def test_a_page_of_150_classes_keeps_names_as_text_and_asks_for_nothing(tmp_path
     first.learn(data, classes=names[-1:], method="saf", check=data, **QUICK).report(
         tmp_path / "a.html", data
     )
-    with (
-        sync_playwright() as driver,
-        driver.chromium.launch(executable_path=BROWSER, args=OFFLINE) as browser,
-    ):
+    with chromium() as browser:
         page, asked, errors = browser.new_page(), [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("console", lambda message: errors.append(message.text))

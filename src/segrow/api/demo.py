@@ -1,5 +1,6 @@
 """`demo`: the whole story on generated street scenes."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -89,7 +90,12 @@ def _tell_story(folder: Path, overwrite: bool, device: str) -> str:
     )
     where = f"The report, which shows the generated photos before and after: {page}"
     own = f"On your own data, in the form of {streets}:\n{COMMANDS}"
-    return "\n\n".join([STORY, as_text(_table(scores)), _outcome(scores), where, own])
+    label = ["label", cones / "images", "--out", folder / "clicked", "--model", folder / "before"]
+    clicking = (
+        "To teach cones yourself, by clicking on these photos, install the extra `label` and run:\n"
+        f"segrow {shlex.join(map(str, label))}"
+    )
+    return "\n\n".join([STORY, as_text(_table(scores)), _outcome(scores), where, clicking, own])
 
 
 def _write_scenes(root: Path) -> None:

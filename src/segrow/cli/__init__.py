@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from segrow.cli import teaching, using
+from segrow.cli import labelling, teaching, using
 from segrow.utils.distributed import is_follower
 from segrow.utils.errors import SegrowError
 from segrow.utils.files import existing
@@ -27,6 +27,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "demo": teaching.demo,
     "train": teaching.train,
     "learn": teaching.learn,
+    "label": labelling.label,
+    "outline": labelling.outline,
     "edit": teaching.edit,
     "predict": using.predict,
     "eval": using.evaluate,

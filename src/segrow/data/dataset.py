@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from segrow.data.images import Colour, Pixels
 from segrow.data.names import BACKGROUND, find_classes, respell
 from segrow.data.sample import Labels, Sample, Task
 from segrow.utils.errors import SegrowError
+
+if TYPE_CHECKING:
+    from segrow.data.readers.shapes import Drawing
 
 T = TypeVar("T")
 
@@ -29,6 +32,8 @@ class Record:
     """Reads the sample with its objects told apart, if the format has instances."""
     sources: tuple[Path | str, ...] = ()
     """The files and texts that decide what is read. If it is empty, they are not known."""
+    read_drawing: Callable[[], "Drawing"] | None = None
+    """Reads the shapes that the labels are painted from, if the format has those."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Dataset:
     """The classes' category ids by their names in the files, if the format has ids."""
     file_colours: Mapping[str, Colour] = field(default_factory=dict)
     """The classes' colours by their names in the files, if the data has a table of them."""
+    refusal: str | None = None
+    """The message for a set that has only boxes or points, which nothing but `outline` reads."""
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> "Dataset":

@@ -46,6 +46,11 @@ class Region(NamedTuple):
         )
         return cls.of(mask[rows, columns], max(0, top), max(0, left))
 
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom."""
+        return self.left, self.top, self.left + self.mask.shape[1], self.top + self.mask.shape[0]
+
     def within(self, canvas: np.ndarray) -> np.ndarray:
         return canvas[self.top :, self.left :][: self.mask.shape[0], : self.mask.shape[1]]
 
@@ -119,6 +124,12 @@ def from_coco(counts: str | bytes | Sequence[int], size: Size) -> Region:
     lengths = np.diff(ends.clip(max=right * height), prepend=left * height)
     columns = (np.arange(len(runs)) % 2 == 1).repeat(lengths).reshape(-1, height)
     return Region.of(columns.T, left=int(left))
+
+
+def to_coco(mask: NDArray[np.bool_]) -> str:
+    """The `counts` of a mask that is as large as its image."""
+    counts = coco_mask.encode(np.asfortranarray(mask).view(np.uint8))["counts"]
+    return counts.decode() if isinstance(counts, bytes) else counts
 
 
 def _unpack(text: str | bytes) -> NDArray[np.int64]:

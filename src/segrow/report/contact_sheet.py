@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from segrow.data.dataset import Dataset
 from segrow.data.images import Pixels
+from segrow.data.rle import Region
 from segrow.data.sample import IGNORE, Sample, values_in
 from segrow.data.summaries import ImageSummary
-from segrow.data.transforms import resize_sample
+from segrow.data.transforms import resize_image, resize_sample
 from segrow.inference.pictures import fitted, legend, overlay, small_overlay
 
 IMAGES_A_SPLIT = 12
@@ -44,7 +45,7 @@ def contact_sheet(splits: Mapping[str, Dataset]) -> Image.Image | None:
         for split, data in splits.items()
         for index in range(len(data))
     ]
-    return _sheet(cells, legend(classes[:LONGEST_LEGEND] or ["no classes"])) if cells else None
+    return sheet_of(cells, legend(classes[:LONGEST_LEGEND] or ["no classes"])) if cells else None
 
 
 def prediction_sheet(
@@ -55,10 +56,31 @@ def prediction_sheet(
         (id[-LONGEST_CAPTION:], small_overlay(*pair, classes, CELL)) for id, pair in found.items()
     ]
     shown = {value for _, mask in found.values() for value in values_in(mask)}
-    return _sheet(cells, legend(classes, sorted(shown)))
+    return sheet_of(cells, legend(classes, sorted(shown)))
 
 
-def _sheet(cells: Sequence[tuple[str, Image.Image]], key: Image.Image) -> Image.Image:
+def close_up(image: Pixels, found: Region, marks: Sequence[Region]) -> Image.Image:
+    """An object's mask, tinted, and the boxes of the `marks` that it was found from."""
+    boxes = np.array([region.box for region in (found, *marks) if region.mask.size])
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    margin = (high - low).max() // 5 + 8
+    (left, top), (right, bottom) = (low - margin).clip(0), high + margin
+    crop = image[top:bottom, left:right]
+    mask = np.zeros(crop.shape[:2], np.uint8)
+    found._replace(top=found.top - top, left=found.left - left).within(mask)[...] = found.mask
+    tinted = np.where(mask[..., None], np.asarray(overlay(crop, mask * 0, ["object"])), crop)
+    picture = Image.fromarray(resize_image(tinted, fitted(crop, CELL)))
+    for mark in marks:
+        corners = np.subtract(mark.box, (left, top) * 2) * CELL / max(crop.shape[:2])
+        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="yellow")
+    return picture
+
+
+def sheet_of(
+    cells: Sequence[tuple[str, Image.Image]], key: Image.Image | None = None
+) -> Image.Image:
+    """Pictures under their captions, in rows, with a `key` beside them."""
+    key = key or Image.new("RGB", (0, 0))
     pitch = max(picture.height for _, picture in cells) + CAPTION + GAP
     width = min(COLUMNS, len(cells)) * (CELL + GAP)
     height = max(-(-len(cells) // COLUMNS) * pitch, key.height)

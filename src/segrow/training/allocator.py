@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = 1, -1, -3
+M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = 1, -1, -3, -8
 WORD = ctypes.sizeof(ctypes.c_long)
 WHILE_TRAINING = {
     M_MMAP_THRESHOLD: 2**30,
@@ -42,6 +42,15 @@ def keeping_freed_memory() -> Iterator[None]:
                 for pair in AFTERWARDS.items():
                     libc.mallopt(*pair)
                 libc.malloc_trim(0)
+
+
+def share_heap() -> None:
+    """Let later threads use the main heap. Their own would return freed tensors to the system.
+
+    It must come before PyTorch first computes, since later threads also share the heaps of its own.
+    """
+    if libc := _glibc():
+        libc.mallopt(M_ARENA_MAX, 1)
 
 
 def _is_tuned_by_user() -> bool:

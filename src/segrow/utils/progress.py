@@ -5,7 +5,8 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from itertools import islice
 from typing import TypeVar
 
@@ -17,14 +18,26 @@ from segrow.utils.distributed import is_follower
 SECONDS_BETWEEN_LINES = 15
 CORES = os.cpu_count() or 1
 
+_hushed = ContextVar("hushed", default=False)
+
 log = logging.getLogger("segrow")
-log.addFilter(lambda _: not is_follower())
+log.addFilter(lambda _: not (is_follower() or _hushed.get()))
 console = Console(
     stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=is_follower()
 )
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+@contextmanager
+def hushed(silent: bool = True) -> Iterator[None]:
+    """Within the block, this thread shows no progress and no notes."""
+    token = _hushed.set(silent)
+    try:
+        yield
+    finally:
+        _hushed.reset(token)
 
 
 def track(
@@ -38,6 +51,9 @@ def track(
 
     `figures` are shown beside the count, as they are after each item. `start` were done before.
     """
+    if _hushed.get():
+        yield from items
+        return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

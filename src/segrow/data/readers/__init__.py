@@ -26,6 +26,7 @@ from segrow.data.readers import (
     roboflow,
     supervisely,
     voc,
+    voc_boxes,
     yolo,
 )
 from segrow.data.sample import Sample
@@ -56,6 +57,7 @@ SEARCHERS: dict[str, Callable[[Path], Splits]] = {
     "label-studio": label_studio.find_splits,
     "coco": coco.find_splits,
     "cvat": cvat.find_splits,
+    "voc-boxes": voc_boxes.find_splits,
 }
 """Formats whose annotation files may lie anywhere. They are tried last."""
 
@@ -70,7 +72,7 @@ def add_reader(name: str, read: Callable[[Path], Mapping[str, Sequence[Sample]]]
     }
 
 
-def recognise(path: PathLike) -> tuple[str, Splits]:
+def recognise(path: PathLike, *, with_boxes: bool = False) -> tuple[str, Splits]:
     """The format and splits of the data set at `path`, or in the folders that wrap it."""
     places = [root := existing(path)]
     while len(places) <= WRAPPING_FOLDERS and places[-1].is_dir():
@@ -82,7 +84,7 @@ def recognise(path: PathLike) -> tuple[str, Splits]:
         for place in places:
             for name, reader in readers.items():
                 if splits := reader(place):
-                    return name, {split: partial(_tidied, one) for split, one in splits.items()}
+                    return name, {k: partial(_tidied, one, with_boxes) for k, one in splits.items()}
     for place in places:
         plain.refuse_unnamed(place)
     held = listed([entry.name for entry in visible_entries(root)]) if root.is_dir() else ""
@@ -94,9 +96,11 @@ def recognise(path: PathLike) -> tuple[str, Splits]:
     )
 
 
-def _tidied(opener: Callable[[], Dataset]) -> Dataset:
+def _tidied(opener: Callable[[], Dataset], with_boxes: bool) -> Dataset:
     """What holds for every format: `void` is no class, and skipped files are named."""
     data = opener()
+    if data.refusal and not with_boxes:
+        raise SegrowError(data.refusal)
     names = {theirs: ours for theirs, ours in data.names.items() if not is_void(ours)}
     notes = [*data.notes, *copy_notes(data), *_skipped_notes(data)]
     if void := [name for name in data.names if name not in names and name[0] != "_"]:

@@ -27,6 +27,7 @@ from segrow.data.readers.shapes import (
     Shape,
     drawn_dataset,
     drawn_record,
+    only_boxes,
     rough_notes,
     sift_bare,
 )
@@ -96,7 +97,8 @@ def _open(root: Path, paths: Sequence[Path], is_alone: bool) -> Dataset:
     )
     pairs = [pair for file in files for pair in file.classes.items()]
     ids = {name: int(id) for id, name in reversed(pairs) if WHOLE_NUMBER.fullmatch(id)}
-    return replace(data, file_ids=ids)
+    refusal = next((file.refusal for file in files if file.refusal), None)
+    return replace(data, file_ids=ids, refusal=refusal)
 
 
 class CocoFile:
@@ -105,6 +107,7 @@ class CocoFile:
         self.path, self.classes = path, _classes(document, path)
         self.problems: list[str] = []
         self.notes: list[str] = []
+        self.refusal: str | None = None
         shapes = self._shapes(document.annotations)
         if len({picture.id for picture in document.images}) < len(document.images):
             raise SegrowError(f"{path} gives two images the same id.")
@@ -148,17 +151,15 @@ class CocoFile:
             elif not (outline or entry.bbox):
                 skipped += 1
             name = self.classes[entry.category_id]
+            crowd = bool(entry.iscrowd) and crowds_are_meant and entry.attributes is None
             if outline:
-                crowd = bool(entry.iscrowd) and crowds_are_meant and entry.attributes is None
                 shapes[entry.image_id].append(Shape(name, partial(_draw, outline), crowd))
             elif entry.bbox:
-                box = Shape(name, partial(_draw_box, entry), rough_kind="box")
+                box = Shape(name, partial(_draw_box, entry), rough_kind="box", is_box=not crowd)
                 shapes[entry.image_id].append(box)
         kinds = [shape.rough_kind for own in shapes.values() for shape in own]
         if annotations and all(kinds):
-            raise SegrowError(
-                f"{self.path} holds no outlines, at most boxes. Export polygons or masks."
-            )
+            self.refusal = only_boxes(f"{self.path} holds no outlines, at most boxes.")
         self.notes += rough_notes(self.path, kinds)
         if skipped:
             self.notes.append(

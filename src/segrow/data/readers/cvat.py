@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from segrow.data.readers.shapes import (
     Shape,
     drawn_dataset,
     drawn_record,
+    only_boxes,
     rough_notes,
     sift_bare,
 )
@@ -96,6 +98,8 @@ def _shape(element: Element, owner: Element) -> Shape:
         group=None if group == "0" else group,
         layer=int(layer) if re.fullmatch("-?[0-9]{1,9}", layer) else 0,
         rough_kind=None if element.tag in OUTLINES else element.tag,
+        is_box=element.tag == "box",
+        points=(lambda _: _points(element)) if element.tag == "points" else None,
     )
 
 
@@ -112,12 +116,12 @@ def _open(root: Path, frames: Sequence[Frame], classes: Sequence[str], is_alone:
         records.append(drawn_record(index.id_of(photo), photo, image, read, photo, frame.file))
         bare += [] if frame.shapes else records[-1:]
     kinds = [shape.rough_kind for frame in frames for shape in frame.shapes]
-    if kinds and all(kinds):
-        raise SegrowError(f"{source} holds no outlines, at most boxes. Label polygons or masks.")
     kept, notes = sift_bare(source, records, bare)
     notes += rough_notes(source, kinds)
     notes += index.unlisted_notes([Path(record.origin) for record in records], "entry", is_alone)
-    return drawn_dataset(source, kept, classes, problems, notes)
+    data = drawn_dataset(source, kept, classes, problems, notes)
+    refusal = only_boxes(f"{source} holds no outlines, at most boxes.")
+    return replace(data, refusal=refusal) if kinds and all(kinds) else data
 
 
 def _drawing(frame: Frame, photo: Path) -> Drawing:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from segrow.data.images import IMAGE_SUFFIXES, read_image, upright_size
 from segrow.data.readers.label_studio_regions import Region
 from segrow.data.readers.pairs import Opener
 from segrow.data.readers.places import ImageIndex, by_split, home_of, json_files, split_of
-from segrow.data.readers.shapes import Drawing, drawn_dataset, drawn_record, rough_notes
+from segrow.data.readers.shapes import Drawing, drawn_dataset, drawn_record, only_boxes, rough_notes
 from segrow.utils.errors import SegrowError, counted, listed
 from segrow.utils.files import check_document, read_document
 
@@ -114,12 +115,13 @@ def _open(root: Path, paths: Sequence[Path], is_alone: bool) -> Dataset:
             notes.append(f"{path}: skipped {counted(skipped, 'region')} with no area.")
         notes += rough_notes(path, [region.rough_kind for region in drawn])
         every += drawn
+    refusal = None
     if every and all(region.width or region.rough_kind for region in every):
         kinds = listed(sorted({region.rough_kind or "boxes" for region in every}))
-        raise SegrowError(f"{paths[0]} holds only {kinds}. Label polygons or brush masks.")
+        refusal = only_boxes(f"{paths[0]} holds only {kinds}.")
     classes = sorted({region.name for region in every if region.name})
     notes += index.unlisted_notes(photos, "task", is_alone)
-    return drawn_dataset(root, records, classes, problems, notes)
+    return replace(drawn_dataset(root, records, classes, problems, notes), refusal=refusal)
 
 
 def _tasks(path: Path) -> list[Task]:

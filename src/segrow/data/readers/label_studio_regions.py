@@ -75,10 +75,13 @@ class Region(BaseModel):
     @property
     def has_outline(self) -> bool:
         is_polygon = self.tag in ("polygonlabels", "labels", None) and len(self.points or ()) >= 3
-        is_box = self.width and self.height and self.tag in ("rectanglelabels", "labels", None)
         return bool(
-            self.rle or self.image_data or self.x_radius or is_polygon or is_box or self.ring
+            self.rle or self.image_data or self.x_radius or is_polygon or self.is_box or self.ring
         )
+
+    @property
+    def is_box(self) -> bool:
+        return bool(self.width and self.height and self.tag in ("rectanglelabels", "labels", None))
 
     @property
     def ring(self) -> list[tuple[float, float]]:
@@ -96,7 +99,18 @@ class Region(BaseModel):
 
     def shape(self, path: Path) -> Shape:
         """The region as a shape. `path` is its file, for messages."""
-        return Shape(self.name, partial(_draw, self, path), rough_kind=self.rough_kind)
+        is_point = self.tag in ("keypointlabels", "labels") and not self.has_outline
+        return Shape(
+            self.name,
+            partial(_draw, self, path),
+            rough_kind=self.rough_kind,
+            is_box=self.is_box,
+            points=partial(_point, self) if is_point and self.x is not None else None,
+        )
+
+
+def _point(region: Region, size: rle.Size) -> tuple[float, float]:
+    return (region.x or 0) * size[1] / 100, region.y * size[0] / 100
 
 
 def _draw(region: Region, path: Path, size: rle.Size) -> rle.Region:

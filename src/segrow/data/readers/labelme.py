@@ -32,6 +32,7 @@ from segrow.utils.progress import track
 
 LINE_WIDTH, POINT_RADIUS = 10, 5
 POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral", "ai_polygon", "cuboid")
+BOXES = ("rectangle", "oriented_rectangle", "rotation")
 FEWEST_POINTS = (
     dict.fromkeys(POLYGONS, 3)
     | dict.fromkeys(("rectangle", "circle", "line", "linestrip", "mask"), 2)
@@ -167,13 +168,20 @@ def _read_embedded(path: Path) -> Pixels:
 def _drawing(path: Path, image: Path) -> Drawing:
     document = _read(path)
     stated = document.height and document.width and (document.height, document.width)
-    shapes = [
-        Shape(f.label, partial(_draw, f, path), group=f.group_id, rough_kind=f.rough_kind)
-        for f in document.shapes
-        if f.is_whole
-    ]
+    shapes = [_shape(figure, path) for figure in document.shapes if figure.is_whole]
     return Drawing(
         stated or upright_size(_photo_file(path, image)), shapes, str(path), ordered=True
+    )
+
+
+def _shape(figure: Figure, path: Path) -> Shape:
+    return Shape(
+        figure.label,
+        partial(_draw, figure, path),
+        group=figure.group_id,
+        rough_kind=figure.rough_kind,
+        is_box=figure.kind in BOXES,
+        points=(lambda _: figure.points) if figure.kind in ("point", "points") else None,
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from segrow.data.dataset import Dataset, Record
 from segrow.data.images import Pixels, check_size
@@ -34,6 +35,10 @@ class Shape:
     """A higher layer covers a lower one."""
     rough_kind: str | None = None
     """The kind of a box or other shape that only tells where an object is. Its area is ignored."""
+    is_box: bool = False
+    """Whether `outline` should look for an object that fills it."""
+    points: Callable[[Size], ArrayLike] | None = None
+    """For a shape of one or more points on an object, gives their x and y in pixels."""
 
     @property
     def is_void(self) -> bool:
@@ -102,7 +107,7 @@ def drawn_record(
     *sources: Path | str,
 ) -> Record:
     labels = partial(_paint, read)
-    return Record(id, str(origin), read_image, labels, labels, sources)
+    return Record(id, str(origin), read_image, labels, labels, sources, read)
 
 
 def drawn_dataset(
@@ -126,6 +131,11 @@ def drawn_dataset(
     return Dataset(
         str(name), [*seen.values()], names, True, problems, things, notes, has_shapes=True
     )
+
+
+def only_boxes(finding: str) -> str:
+    """The refusal of a set without outlines, which starts with the sentence `finding`."""
+    return f"{finding} To make masks of boxes and points, run: segrow outline DATA --out DATA2"
 
 
 def rough_notes(source: object, kinds: Iterable[str | None]) -> list[str]:

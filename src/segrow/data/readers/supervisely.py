@@ -3,6 +3,7 @@
 import io
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from segrow.data.readers.shapes import (
     Shape,
     drawn_dataset,
     drawn_record,
+    only_boxes,
     rough_notes,
     sift_bare,
 )
@@ -102,23 +104,29 @@ def _open(root: Path, meta: Path, paths: Sequence[Path]) -> Dataset:
         bare += [] if figures else records[-1:]
         classes += [figure.name for figure in figures]
         kinds += [figure.rough_kind for figure in figures]
-    if kinds and all(kinds):
-        raise SegrowError(
-            f"{root} is a Supervisely project with no outlines. Label polygons or bitmaps."
-        )
     kept, notes = sift_bare(root, records, bare)
     notes += rough_notes(root, kinds)
     notes += index.unlisted_notes([Path(record.origin) for record in records], "JSON file")
-    return drawn_dataset(root, kept, list(dict.fromkeys(classes)), problems, notes)
+    data = drawn_dataset(root, kept, list(dict.fromkeys(classes)), problems, notes)
+    refusal = only_boxes(f"{root} is a Supervisely project with no outlines.")
+    return replace(data, refusal=refusal) if kinds and all(kinds) else data
 
 
 def _drawing(path: Path) -> Drawing:
     document = read_document(path, Document, FORMAT)
-    shapes = [
-        Shape(figure.name, partial(_draw, figure, path), rough_kind=figure.rough_kind)
-        for figure in document.objects
-    ]
+    shapes = [_shape(figure, path) for figure in document.objects]
     return Drawing((document.size.height, document.size.width), shapes, str(path))
+
+
+def _shape(figure: Figure, path: Path) -> Shape:
+    kind, corners = figure.rough_kind, figure.points.exterior
+    return Shape(
+        figure.name,
+        partial(_draw, figure, path),
+        rough_kind=kind,
+        is_box=kind in ("rectangle", "box") and len(corners) == 2,
+        points=(lambda _: corners) if kind == "point" and corners else None,
+    )
 
 
 def _draw(figure: Figure, path: Path, size: rle.Size) -> rle.Region:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from segrow.data.readers.shapes import (
     Shape,
     drawn_dataset,
     drawn_record,
+    only_boxes,
     rough_notes,
     sift_bare,
 )
@@ -63,10 +65,10 @@ def open_rows(
     advice = "give it an empty label file"
     kept, bare_notes = sift_bare(source, [*records.values()], [records[p] for p in bare], advice)
     kinds = [kind for file in files.values() for kind in _kinds(file)]
-    if kinds and all(kinds):
-        raise SegrowError(f"{source} holds boxes, and no outline. Export as YOLO segmentation.")
     notes += [*bare_notes, *rough_notes(source, kinds)]
-    return drawn_dataset(source, kept, list(names.values()), problems, notes)
+    data = drawn_dataset(source, kept, list(names.values()), problems, notes)
+    refusal = only_boxes(f"{source} holds boxes, and no outline.")
+    return replace(data, refusal=refusal) if kinds and all(kinds) else data
 
 
 def label_files(photos: Sequence[Path]) -> tuple[dict[Path, Path], list[Path]]:
@@ -147,9 +149,8 @@ def _shapes(file: Path, names: Mapping[int, str]) -> Iterator[Shape]:
         points = np.reshape(coordinates, (-1, 2))
         if not (np.abs(points) <= FARTHEST_SHARE).all():
             raise SegrowError(f"{where} has points far outside 0 to 1. Are they in pixels?")
-        yield Shape(
-            names[int(kind)], partial(_draw, points), rough_kind="box" if len(points) == 2 else None
-        )
+        rough = "box" if len(points) == 2 else None
+        yield Shape(names[int(kind)], partial(_draw, points), rough_kind=rough, is_box=bool(rough))
 
 
 def _draw(points: np.ndarray, size: rle.Size) -> rle.Region:

@@ -1,0 +1,1 @@
+"""Making masks from clicks and boxes: `outline`, and the labelling page with its server."""
