@@ -70,7 +70,7 @@ def time_history(first, root):
 with tempfile.TemporaryDirectory() as root:
     new = Path(root) / "new"
     write_plain(new, "", LazySamples(40, frames.__getitem__), ["background", CLASS])
-    for _ in range(3):
+    for _ in range(2):
         time_learn("learn on 40 frames, cache empty", folder, new)
         if other:
             time_learn("  the other release", other[1], new, PYTHONPATH=other[0])

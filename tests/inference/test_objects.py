@@ -161,6 +161,8 @@ def test_colours_differ_stay_and_follow_the_datas_table(lemons, tmp_path):
         for one in (lemons, segrow.load(tmp_path / "model"))
     )
     assert (after["lemon"], after["window"]) == (before["lemon"], (1, 200, 250))
+    segrow.load(tmp_path / "model").report(tmp_path / "report.html", tmp_path)
+    assert "rgb(1, 200, 250)" in (tmp_path / "report.html").read_text()
 
 
 def test_frames_of_a_generator_are_taken_one_at_a_time(model, tmp_path):

@@ -1,5 +1,7 @@
 """The command line, a thin layer over the Python API."""
 
+import atexit
+import gc
 import io
 import logging
 import runpy
@@ -46,6 +48,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that it tidies up.
+    atexit.register(gc.freeze)  # The last collections would spend a second on torch's objects.
     if is_follower():  # The first process prints the results.
         sys.stdout = io.StringIO()
     try:

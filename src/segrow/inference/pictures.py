@@ -44,10 +44,14 @@ def fitted(image: Pixels, longest: int) -> tuple[int, int]:
 
 
 def small_overlay(
-    image: Pixels, mask: NDArray[Any], classes: Sequence[str], longest: int
+    image: Pixels,
+    mask: NDArray[Any],
+    classes: Sequence[str],
+    longest: int,
+    colours: Sequence[Colour] | None = None,
 ) -> Image.Image:
     size = fitted(image, longest)
-    return overlay(resize_image(image, size), resize_ids(mask, size), classes)
+    return overlay(resize_image(image, size), resize_ids(mask, size), classes, colours=colours)
 
 
 def legend(

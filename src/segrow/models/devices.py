@@ -12,9 +12,7 @@ from segrow.utils.progress import log
 
 def find_device(name: str = "auto") -> torch.device:
     """The device called `name`, or for "auto" a CUDA card if there is one that works."""
-    # Importing Fabric sets this. PyTorch then takes any counted card to be available, and its
-    # optimisers start CUDA even for a network on the CPU.
-    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+    trust_only_kernels()
     if name == "cpu":
         return torch.device(name)
     cards = torch.cuda.device_count()
@@ -28,6 +26,14 @@ def find_device(name: str = "auto") -> torch.device:
     if fault := _fault_of(card):
         raise SegrowError(f"PyTorch cannot use {card}: {fault}\nPass --device cpu to do without.")
     return card
+
+
+def trust_only_kernels() -> None:
+    """Undo the variable that importing Fabric sets, under which any counted card is available.
+
+    PyTorch's optimisers would then start CUDA even for a network on the CPU.
+    """
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
 
 @cache

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from segrow.data.dataset import Dataset
+from segrow.data.images import Colour
 from segrow.data.runs import count_runs, look_up, runs_of
 from segrow.data.sample import Sample
 from segrow.data.transforms import resize_image
@@ -22,7 +23,11 @@ FEWEST_PIXELS, LEAST_PERCENT = 200, 0.5
 
 
 def find_changes(
-    before: Predictor | None, after: Predictor, data: Dataset, trained_on: Sequence[bool]
+    before: Predictor | None,
+    after: Predictor,
+    data: Dataset,
+    trained_on: Sequence[bool],
+    colours: Sequence[Colour] | None = None,
 ) -> Changes:
     """Compare two models on `data`. `trained_on` says of each image whether a step saw it."""
     classes = after.predicted_classes
@@ -42,7 +47,8 @@ def find_changes(
         masks = {"truth": truth, **({} if old is None else {"before": old}), "after": new}
         photo = Image.fromarray(resize_image(sample.image, fitted(sample.image, PICTURE_SIDE)))
         pictures = {
-            k: small_overlay(sample.image, mask, classes, PICTURE_SIDE) for k, mask in masks.items()
+            k: small_overlay(sample.image, mask, classes, PICTURE_SIDE, colours)
+            for k, mask in masks.items()
         }
         percent, is_known = 100 * float(wrong.mean()), trained_on[len(views)]
         views.append(View(sample.id, percent, {"photo": photo, **pictures}, is_known))

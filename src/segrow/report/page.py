@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from segrow.inference.colours import class_colours
+from segrow.data.images import Colour
 from segrow.inference.pictures import as_jpeg
 from segrow.metrics.tables import figure
 from segrow.report import charts
@@ -56,7 +56,7 @@ class Section:
     name: str
     steps: Sequence[Mapping[str, Any]]
     review: Mapping[str, Any] | None = None
-    classes: Sequence[str] = ()
+    colours: Mapping[str, Colour] = field(default_factory=dict)
     changes: Changes | None = None
     galleries: Sequence[Gallery] = ()
     memory: Mapping[str, int] = field(default_factory=dict)
@@ -100,7 +100,6 @@ def render(
     )
     templates.filters |= {
         "uri": _data_uri,
-        "colours": class_colours,
         "review_table": review_table,
         "review_key": review_key,
         "advice": advice,

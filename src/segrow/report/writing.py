@@ -67,7 +67,7 @@ def _section(subject: Subject, data: Dataset | None) -> Section:
     if not subject.models:
         return Section(subject.name, subject.steps, subject.review)
     before, state = subject.models()
-    classes = state.segmenter.predicted_classes
+    classes, colours = state.segmenter.predicted_classes, state.pipeline().card.palette
     photos = state.segmenter.network.settings.photos
     chosen = data.renamed({}, classes).spread(COMPARED) if data else None
     shown = rendered(chosen, photos) if chosen else None
@@ -78,8 +78,8 @@ def _section(subject: Subject, data: Dataset | None) -> Section:
         subject.name,
         subject.steps,
         subject.review,
-        classes,
-        find_changes(before, state.segmenter, shown, trained_on) if shown else None,
+        dict(zip(classes, colours, strict=True)),
+        find_changes(before, state.segmenter, shown, trained_on, colours) if shown else None,
         [*galleries(state, samples)],
         {name: sum(one.nbytes for one in part.values()) for name, part in state.memory.items()},
     )

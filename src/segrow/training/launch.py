@@ -4,22 +4,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
-from lightning_fabric.strategies.ddp import DDPStrategy
-from lightning_fabric.utilities.imports import _IS_INTERACTIVE
 from torch import distributed
 
-from segrow.models.devices import find_device
+from segrow.models.devices import find_device, trust_only_kernels
 from segrow.training.config import TrainingSettings
 from segrow.utils.distributed import LAUNCHED, ProcessGroup, using_group
 from segrow.utils.errors import SegrowError
 
-_joined: tuple[Fabric, ProcessGroup] | None = None
+if TYPE_CHECKING:  # Importing it takes over a second, and `graft` and prediction do without.
+    from lightning_fabric import Fabric
+
+_joined: "tuple[Fabric, ProcessGroup] | None" = None
 """A process joins once, and stays."""
 
 
@@ -27,7 +25,7 @@ _joined: tuple[Fabric, ProcessGroup] | None = None
 def launched_processes(settings: TrainingSettings) -> Iterator[None]:
     """Within the block, `process_group()` is the processes that `devices` or torchrun asks for."""
     global _joined
-    if not _joined and ((settings.devices or 1) > 1 or TorchElasticEnvironment.detect()):
+    if not _joined and ((settings.devices or 1) > 1 or _is_under_torchrun()):
         _joined = _join(settings)
     if _joined and settings.devices not in (None, _joined[0].strategy.num_processes):  # type: ignore[attr-defined]
         raise SegrowError(
@@ -37,15 +35,29 @@ def launched_processes(settings: TrainingSettings) -> Iterator[None]:
         yield
 
 
-def fabric_for(device: torch.device) -> Fabric:
+def fabric_for(device: torch.device) -> "Fabric":
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+
+    trust_only_kernels()
     if _joined:
         return _joined[0]
     devices = [device.index] if device.type == "cuda" else 1
     return Fabric(accelerator=device.type, devices=devices, plugins=[LightningEnvironment()])
 
 
-def _join(settings: TrainingSettings) -> tuple[Fabric, ProcessGroup]:
-    kind, launched = find_device(settings.device).type, TorchElasticEnvironment.detect()
+def _is_under_torchrun() -> bool:
+    return distributed.is_available() and distributed.is_torchelastic_launched()
+
+
+def _join(settings: TrainingSettings) -> "tuple[Fabric, ProcessGroup]":
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+    from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+    from lightning_fabric.strategies.ddp import DDPStrategy
+    from lightning_fabric.utilities.imports import _IS_INTERACTIVE
+
+    kind, launched = find_device(settings.device).type, _is_under_torchrun()
     count = int(os.environ["LOCAL_WORLD_SIZE"]) if launched else settings.devices or 1
     if _IS_INTERACTIVE:
         raise SegrowError("Several devices need a script or the command line, not a notebook.")
