@@ -77,7 +77,7 @@ def test_any_annotation_file_gives_a_result_or_a_segrow_error(export, tmp_path):
         except SegrowError:
             outcomes.add("str")
         write(path, text)
-    assert outcomes == {"Entry", "str"}
+    assert outcomes == {"ImageSummary", "str"}
 
 
 def test_any_run_length_data_gives_a_mask_or_a_value_error():
