@@ -66,9 +66,10 @@ class Outliner:
     def snapped(self, rough: Mask) -> Mask:
         """SAM's outline of the object that `rough` covers, or `rough` if it sees none there."""
         prompt = Prompt(self.size, [innermost(rough)], bounds(rough))
-        masks = [one.mask(self.size) for one in self._decode(prompt, several=True)]
-        agreement, best = max((iou(mask, rough), index) for index, mask in enumerate(masks))
-        return tidied(masks[best]) if agreement >= LEAST_AGREEMENT else rough
+        found = [(one.mask(self.size), one.score) for one in self._decode(prompt, several=True)]
+        # By agreement alone, a rough mask that is too large would pick an outline that is too.
+        best, _ = max(found, key=lambda one: iou(one[0], rough) * one[1])
+        return tidied(best) if iou(best, rough) >= LEAST_AGREEMENT else rough
 
     def _decode(self, prompt: Prompt, *, several: bool) -> list[Candidate]:
         return self.sam.decode(self.embedding, prompt, several=several)
