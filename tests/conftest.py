@@ -7,6 +7,7 @@ from helpers import BRIEF, QUICK, TINY, TINY_DINO, blocks, named, scenes
 import segrow
 from segrow.cli import main
 from segrow.data.streets import CLASSES, OBJECTS, write_plain
+from segrow.utils.progress import log
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -49,6 +50,8 @@ def model_folder(model, tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
+    monkeypatch.setattr(log, "handlers", [])  # The command's own writes to this test's stderr.
+
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["segrow", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:

@@ -18,6 +18,7 @@ from segrow.training.config import StepConfig
 from segrow.utils.settings import merge
 
 ROOT = Path(__file__).parents[1]
+LOCAL_LINK = r"\]\((?!https:)([^)#]*)#?([^)]*)\)"
 TESTED_ELSEWHERE = ("demo", "label", "--install-completion")
 
 
@@ -119,7 +120,7 @@ def test_a_method_and_a_reader_from_the_users_file(folder, cli):
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(LOCAL_LINK, page.read_text("utf-8")):
         file = page.parent / (target or page.name)
         assert file.exists()
         if anchor:

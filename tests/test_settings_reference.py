@@ -8,7 +8,7 @@ import yaml
 
 from segrow.benchmarking.recipes import Scenario
 from segrow.methods import all_components
-from segrow.models import ARCHITECTURES
+from segrow.models import ARCHITECTURES, DEFAULT_ARCHITECTURE
 from segrow.training.config import StepConfig, TrainingSettings
 from segrow.utils.settings import dotted_keys
 
@@ -52,7 +52,7 @@ def test_the_keys_are_those_of_the_typed_settings(section):
 
 @pytest.mark.parametrize("section", ["Training", "Network", "Methods"])
 def test_the_defaults_are_those_of_the_typed_settings(section):
-    defaults, compared = {}, 0
+    defaults, compared = {"model": [DEFAULT_ARCHITECTURE]}, 0
     for prefix, kind in kinds(section):
         for key, field in kind.model_fields.items():
             defaults.setdefault(prefix + key, []).append(field.default)

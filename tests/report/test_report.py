@@ -30,7 +30,7 @@ def test_a_page_of_150_classes_keeps_names_as_text_and_asks_for_nothing(tmp_path
         page.on("request", lambda request: asked.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto((tmp_path / "a.html").as_uri())
-        assert "It learned <script> to" in page.inner_text("#answer")
+        assert "how well it learned <script>." in page.inner_text("#answer")
         assert page.locator("script, img[src=x]").count() == 0
         assert page.locator("details .key span").count() == 150
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

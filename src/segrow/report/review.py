@@ -52,7 +52,7 @@ def cost(before: Mapping[str, float | None], after: Mapping[str, float | None]) 
         return "No old class was scored."
     worst = max(pairs, key=lambda name: pairs[name][0] - pairs[name][1])
     start, end = (figure(mean(pair[k] for pair in pairs.values())) for k in (0, 1))
-    high, low = pairs[worst]
+    high, low = (round(score, 1) for score in pairs[worst])
     fall = f", and {worst} fell most, from {figure(high)} to {figure(low)}" if low < high else ""
     return f"The old classes went from {start} to {end}{fall}."
 
