@@ -25,6 +25,10 @@ from segrow.utils.workspace.folders import OutputFolder
 
 NEW_CLASS, RARE_CLASS = "cone", "cyclist"
 MODELS = ("before", "before-saf", "finetune", "graft", "saf")
+DINO: Tree = {"model": "dino-s"}
+DEEPLAB: Tree = {"model": "deeplabv3-r18", "network": {"pretrained": False}, "iterations": 400}
+"""SAF is at home on a network that trains whole. Scenes this simple need no pretrained one."""
+SAF: Tree = {"method": "saf"}
 STORY = (
     "These street scenes are generated, not photographed. A model learned seven classes. It was "
     "then shown 30 new images in which only cones are labelled and no cyclist appears."
@@ -68,17 +72,15 @@ def _tell_story(folder: Path, overwrite: bool, device: str) -> str:
 
     old_classes = [name for name in CLASSES if name != NEW_CLASS]
     first = partial(train, streets, classes=old_classes, device=device)
-    before = finished("before", first)
-    # SAF is at home on a network that trains whole. Scenes this simple need no pretrained one.
-    deeplab: Tree = {"model": "deeplabv3-r18", "network": {"pretrained": False}, "iterations": 400}
-    before_saf = finished("before-saf", partial(first, method="saf", **deeplab))
+    before = finished("before", partial(first, **DINO))
+    before_saf = finished("before-saf", partial(first, **SAF | DEEPLAB))
     learn: Tree = {"data": cones, "device": device, "trial_share": 0}
     models = {
         "before": before,
         "finetune": finished("finetune", partial(before.learn, method="finetune", **learn)),
         "graft": finished("graft", partial(before.learn, **learn)),
         "before saf": before_saf,
-        "saf": finished("saf", partial(before_saf.learn, method="saf", **learn)),
+        "saf": finished("saf", partial(before_saf.learn, **SAF, **learn)),
     }
 
     scores = {name: model.evaluate(streets) for name, model in models.items()}
