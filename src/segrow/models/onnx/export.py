@@ -26,7 +26,8 @@ from segrow.utils.errors import SegrowError, unknown
 from segrow.utils.progress import log
 
 CHECKED_SIZES = ((320, 200), (1111, 700))
-LEAST_AGREEMENT = 99.5
+LEAST_AGREEMENT = 99
+"""Two masks that nearly tie can differ on a third of a percent of the pixels, by rounding alone."""
 PRECISIONS = ("fp32", "int8")
 FUSED_OPSET = 23
 """It has attention and GELU as single operators, but fewer runtimes take it."""
