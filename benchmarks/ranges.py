@@ -4,37 +4,44 @@ python benchmarks/ranges.py SHARED OUT takes the options of grid.py, and shares 
 is one later class, learned from one draw of photos.
 """
 
-import json
 from statistics import fmean
 
 import numpy as np
 from grid import Grid, parse_options
+from side_by_side import side_by_side
 
 import segrow
 from segrow.metrics.tables import as_text, figure
 from segrow.models.feature_cache import cached_features
 
 
-def cases(grid, shots, draw):
-    grid.step_1()
-    first, models = segrow.load(grid.first), {}
+def learned(grid, shots, draw):
+    """For each later class, the model that adds it alone to step 1."""
+    first = segrow.load(grid.first)
     for job in grid.jobs("graft", shots, draw)[1:]:
-        photos = [grid.training[index] for index in job.planned.images]
-        for name in job.planned.classes:
-            showing = [photo for photo in photos if name in photo.labels.areas()]
-            models[name] = first.learn(showing[:shots], classes=name, seed=draw)
-    counts = {name: np.zeros(2) for name in models}
-    with cached_features():
-        for sample in grid.held_out:
-            for name, model in models.items():
-                own = [int(segment.name == name) for segment in sample.labels.segments]
-                truth = sample.labels.paint(own, unlabelled=0, ignore=2)
-                mask = model.predict(sample.image).mask
-                found = (mask == model.classes.index(name)) & (truth != 2)
-                counts[name] += (found & (truth == 1)).sum(), (found | (truth == 1)).sum()
-    for name, (both, either) in counts.items():
-        review = models[name].review
-        yield name, review.learned[name], *review.ranges[name], 100 * both / either
+        (name,), photos = job.planned.classes, [grid.training[k] for k in job.planned.images]
+        yield first.learn(photos, classes=name, seed=draw)
+
+
+@cached_features()
+def true_ious(models, data):
+    """On all photos, also those that lack the class."""
+    masks, counts = side_by_side(models), np.zeros((len(models), 2))
+    for sample in data:
+        for model, mask, own in zip(models, masks(sample.image), counts, strict=True):
+            values = [int(part.name == model.classes[-1]) for part in sample.labels.segments]
+            truth = sample.labels.paint(values, unlabelled=0, ignore=2)
+            found = (mask == len(model.classes) - 1) & (truth != 2)
+            own += (found & (truth == 1)).sum(), (found | (truth == 1)).sum()
+    return 100 * counts[:, 0] / counts[:, 1]
+
+
+def cases(grid, shots, draws):
+    grid.step_1()
+    models = [model for draw in range(draws) for model in learned(grid, shots, draw)]
+    for model, truth in zip(models, true_ious(models, grid.held_out), strict=True):
+        name = model.classes[-1]
+        yield name, model.review.learned[name], *model.review.ranges[name], truth
 
 
 def summary(name, found):
@@ -44,15 +51,15 @@ def summary(name, found):
     return name, str(len(found)), str(held), figure(width), figure(error)
 
 
-options = parse_options(__doc__, sets=["camvid", "voc-15-1", "clothing", "facades"], shots=[10])
-(shots,), by_set = options.shots, {}
-for name in options.sets:
-    grid = Grid(name, options)
-    grid.out.mkdir(parents=True, exist_ok=True)
-    for draw in range(options.draws):
-        if not (file := grid.file("ranges", shots, draw)).exists():
-            file.write_text(json.dumps([*cases(grid, shots, draw)]))
-        by_set.setdefault(name, []).extend(json.loads(file.read_text()))
-by_set["all"] = [case for found in by_set.values() for case in found]
-rows = (summary(name, found) for name, found in by_set.items())
-print(as_text([("set", "cases", "held", "mean width", "score less truth"), *rows]))
+def main():
+    sets = ["camvid", "voc-15-1", "clothing", "facades"]
+    options, by_set = parse_options(__doc__, sets=sets, shots=[10]), {}
+    for name in options.sets:
+        by_set[name] = [*cases(Grid(name, options), options.shots[0], options.draws)]
+    by_set["all"] = [case for found in by_set.values() for case in found]
+    rows = (summary(name, found) for name, found in by_set.items())
+    print(as_text([("set", "cases", "held", "mean width", "score less truth"), *rows]))
+
+
+if __name__ == "__main__":
+    main()
