@@ -56,6 +56,19 @@ def test_stored_features_do_not_fight_a_class_that_they_contain(hidden_in):
     assert grown.evaluate(blocks(shown, named("window"), seed=2)).classes["window"] > 90
 
 
+def test_without_a_background_a_new_class_does_not_take_what_the_model_cannot_name():
+    shown = ["wall", "grass", "window", "orange"]
+    data = blocks(shown, named(*shown))
+    names = [[segment.name for segment in one.labels.segments] for one in data]
+    data = [Sample.from_mask(o.image, o.labels.ids, n) for o, n in zip(data, names, strict=True)]
+    model = segrow.train(data, classes="wall,grass", network=TINY_DINO, **BRIEF)
+    grown = model.learn(data, classes="window")
+    assert "background" not in grown.classes
+    is_window = grown.predict(data[0].image).mask == grown.classes.index("window")
+    assert is_window[data[0].labels.mask_of(["window"])].mean() > 0.9
+    assert is_window[data[0].labels.mask_of(["orange"])].mean() < 0.1
+
+
 def test_labels_of_a_known_class_improve_it_beside_a_new_one(lemons):
     shown, labels = list(COLOURS), {"wall": "grass"} | named("grass", "window")
     truth = blocks(shown, labels, seed=2)

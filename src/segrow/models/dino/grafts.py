@@ -90,7 +90,7 @@ class Grafts(nn.Module):
         """
         return self.gated(trained - trained.amax(dim=1, keepdim=True), level).amax(dim=0)
 
-    def gated(self, trained: Tensor, changes: Tensor) -> Tensor:
+    def gated(self, trained: Tensor, changes: Tensor, *, has_background: bool = True) -> Tensor:
         """Complete the changes (..., G) at some pixels, given the trained rows' logits there.
 
         An added row's entry becomes its logit. Either tensor may be padded with absent rows.
@@ -99,7 +99,9 @@ class Grafts(nn.Module):
         gates = functional.pad(self.gates, (0, trained.shape[-1] - self.gates.shape[1], 0, lack))
         with torch.autocast(trained.device.type, enabled=False):
             changes = changes + functional.linear(trained.softmax(dim=-1), gates)
-        start = trained.amax(dim=-1, keepdim=True) + FIRST_LOGIT
+        # Counted from a row that is never predicted, a class would take all unknown objects.
+        rivals = trained if has_background else trained[..., 1:]
+        start = rivals.amax(dim=-1, keepdim=True) + FIRST_LOGIT
         return changes.addcmul_(start, _padded(self.added.float(), lack))
 
     @torch.no_grad()

@@ -206,7 +206,7 @@ class Dino(Network):
         """The logits of `rows`, in runs (..., some rows) that are not copied."""
         head = self.head
         assert head.grafts
-        changes = head.grafts.gated(trained, changes)
+        changes = head.grafts.gated(trained, changes, has_background=0 in rows)
         places = {row: (0, column) for column, row in enumerate(head.trained_rows)}
         improved = [(places[r][1], k) for k, r in enumerate(head.grafted_rows) if r in places]
         if improved:
