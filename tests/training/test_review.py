@@ -8,7 +8,7 @@ from helpers import BRIEF, blocks, named, same_weights, scenes
 
 import segrow
 from segrow.data.streets import OBJECTS
-from segrow.metrics.ranges import likely_range
+from segrow.metrics.ranges import held_out_range, trial_range
 from segrow.report.review import advice, headline, review_text
 from segrow.training.trials import left_out
 
@@ -33,10 +33,20 @@ def test_few_photos_are_all_left_out_in_turn_and_with_their_neighbours():
     assert left_out([{"a"}], 0.2, once=False) == []
 
 
-def test_the_range_widens_when_photos_differ():
-    unions = np.full(10, 100.0)
-    alike, mixed = (likely_range(hits, unions) for hits in (unions / 2, np.tile([10.0, 90], 5)))
+@pytest.mark.parametrize("likely_range", [held_out_range, trial_range])
+def test_the_range_widens_when_photos_differ(likely_range):
+    hits = np.full(10, 50.0), np.tile([10.0, 90], 5)
+    alike, mixed = (likely_range(own, np.zeros(10), 100 - own) for own in hits)
     assert mixed[0] < alike[0] < 50 < alike[1] < mixed[1]
+
+
+def test_a_trials_range_holds_its_score_and_gives_no_credit_for_finding_next_to_nothing():
+    rng = np.random.default_rng(0)
+    for hits, missed, false in rng.exponential(size=(200, 3, 10)) * 10 ** rng.random((200, 3, 1)):
+        low, high = trial_range(hits, missed, false)
+        assert 0 <= low <= 100 * hits.sum() / (hits + missed + false).sum() + 1e-9
+        assert 100 * hits.sum() / (hits + missed + false).sum() - 1e-9 <= high <= 100
+    assert trial_range(np.full(10, 2.0), np.full(10, 98.0), np.zeros(10))[1] < 20
 
 
 def test_a_class_that_cannot_be_learned_gets_no_credit_for_its_training_photos(lemons):

@@ -15,7 +15,7 @@ from segrow.methods.graft import Graft
 from segrow.methods.graft.memory import FeatureMemory
 from segrow.methods.graft.probes import probe_counts
 from segrow.metrics.changes import expected_mask, true_mask
-from segrow.metrics.ranges import FEWEST_PHOTOS, likely_range
+from segrow.metrics.ranges import FEWEST_PHOTOS, held_out_range, trial_range
 from segrow.models.folder import ModelState, Review
 from segrow.models.segmenter import Predictor, Segmenter
 from segrow.training.scoring import score_model
@@ -73,8 +73,9 @@ def review_step(
     learned, before = (_ious(classes, counts, photos) for counts in (tally.after, tally.before))
     if is_panoptic and trials[0].data.classes:
         learned = dict.fromkeys(classes) | score_model(*trials[0]).classes
+    likely_range = trial_range if source == "trial" else held_out_range
     ranges = {
-        name: likely_range(hits[k], (hits + missed + false)[k])
+        name: likely_range(hits[k], missed[k], false[k])
         for k, name in enumerate(classes)
         if photos[name] >= FEWEST_PHOTOS and source != "training" and not is_panoptic
     }
