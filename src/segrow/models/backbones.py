@@ -13,6 +13,8 @@ from segrow.utils.errors import SegrowError, first_line
 from segrow.utils.files import existing
 
 HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+# A timeout that is set to mean "never" overflows when a connection opens, past 2^31 milliseconds.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 2**21)
 
 
 class WeightSource(NamedTuple):
