@@ -115,7 +115,8 @@ def review_key(review: Review) -> list[str]:
     }[review["source"]]
     key = [f"{metric}: scores {source}."]
     if review["ranges"]:
-        key.append("likely: where it lies on other photos of this kind, about 8 times in 10.")
+        odds = "2 times in 3. It is lower if most lack the class" * (review["source"] == "trial")
+        key.append(f"likely: where it lies on other photos, about {odds or '8 times in 10'}.")
     if review["was"]:
         key.append("was: the old model's score on the same images.")
     key.append("moved %: how much of an old class went to another. A corrected mistake is no move.")
