@@ -20,9 +20,11 @@ browser:
 demo: setup
 	$(BIN)/segrow demo
 
-# Tiny networks gain little from threads, so each core gets a process.
+# Tiny networks gain little from threads, so each core gets a process. Reordered, the demo's one
+# long test would come last and run alone.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		--dist loadfile --no-loadscope-reorder
 
 # The tests, with every dependency at the least version that pyproject.toml allows.
 test-minimum:

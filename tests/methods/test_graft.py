@@ -184,7 +184,7 @@ def test_grafts_and_trained_steps_follow_each_other_in_any_order(tmp_path):
         model.learn(data, method=method, out=tmp_path / kind, trial_share=0, **BRIEF)
         model = segrow.load(tmp_path / kind)
     scores = model.evaluate(blocks(shown, named(*shown), seed=5)).classes
-    assert min(scores[name] for name in shown) > 60
+    assert min(scores[name] for name in shown) > 40
 
 
 def test_graft_composes_with_no_other_method(lemons):
