@@ -32,6 +32,8 @@ TINY_QUERY_NETWORK = {
     "decoder_feedforward": 48,
     "points": 256,
 }
+FROZEN = {"backbone": "test_vit", "pretrained": False, "size": 64, "width": 32, "queries": 6}
+LIGHT = {"model": "mask2former-dino-s", "task": "panoptic"}
 QUICK = {"iterations": 2, "batch_size": 2, "crop": 64}
 QUICK_OPTIONS = ["--iterations", "2", "--batch-size", "2", "--crop", "64"]
 TINY_OPTIONS = [part for k, v in TINY_NETWORK.items() for part in ("--set", f"network.{k}={v}")]
@@ -150,3 +152,17 @@ def blocks(shown, labels, seed=0, count=4):
 
 def named(*kinds):
     return {kind: kind for kind in kinds}
+
+
+def squares(count, seed=0, hidden="blue"):
+    """Two red squares and one other, on black."""
+    rng, samples = np.random.default_rng(seed), []
+    for index in range(count):
+        ids = np.zeros((64, 64), int)
+        for number, cell in enumerate(rng.permutation(4)[:3], 1):
+            ids[cell // 2 * 32 + 4 :, cell % 2 * 32 + 4 :][:24, :24] = number
+        image = np.uint8([[0, 0, 0], [255, 0, 0], [255, 0, 0], [0, 0, 255]])[ids]
+        samples.append(
+            Sample.from_instances(image, ids, {1: "red", 2: "red", 3: hidden}, id=f"s{index}")
+        )
+    return samples
