@@ -115,8 +115,9 @@ def review_key(review: Review) -> list[str]:
     }[review["source"]]
     key = [f"{metric}: scores {source}."]
     if review["ranges"]:
-        odds = "2 times in 3. It is lower if most lack the class" * (review["source"] == "trial")
-        key.append(f"likely: where it lies on other photos, about {odds or '8 times in 10'}.")
+        is_trial = review["source"] == "trial"
+        odds = "2 times in 3. It is lower if most lack the class" if is_trial else "8 times in 10"
+        key.append(f"likely: where it lies on other photos, about {odds}.")
     if review["was"]:
         key.append("was: the old model's score on the same images.")
     key.append("moved %: how much of an old class went to another. A corrected mistake is no move.")
