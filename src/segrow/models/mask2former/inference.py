@@ -98,7 +98,7 @@ def _vote(
 
 def _take_in_order(masks: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
     """Of masks (n, H, W), the best goes first. A duplicate is dropped without harming its twin."""
-    ids = torch.full(masks.shape[1:], UNLABELLED, device=masks.device)
+    ids = torch.full(masks.shape[1:], UNLABELLED, dtype=torch.long, device=masks.device)
     accepted = torch.zeros_like(ranks, dtype=torch.bool)
     for index in ranks.argsort(descending=True)[:, None]:
         mask = masks.index_select(0, index)[0]
