@@ -309,6 +309,7 @@ def test_an_int8_file_predicts_and_is_scored_without_torch(cli, street_folder, s
     file, out = tmp_path / "a.onnx", tmp_path / "out"
     assert cli("export", street_folder, "--precision", "int8", "--out", file).code == 0
     assert onnx.TensorProto.INT8 in {one.data_type for one in onnx.load(file).graph.initializer}
+    assert b"MultiHeadAttention" in file.read_bytes()
     script = (
         "import sys, segrow.cli; segrow.cli.app(sys.argv[1:], standalone_mode=False); "
         "print(segrow.evaluate(sys.argv[2], sys.argv[3] + '/../..').all, 'torch' in sys.modules)"

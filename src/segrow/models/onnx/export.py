@@ -17,6 +17,7 @@ from segrow.inference.exported import CARD, CARD_KEY, HOST, HOST_KEY, NETWORK
 from segrow.inference.host import Host, open_session, run
 from segrow.inference.sizing import Size, segmented_size
 from segrow.models.folder import ModelState
+from segrow.models.onnx.fusing import fuse_attention
 from segrow.models.onnx.graphs import OLDEST_OPSET, ModelProto, onnx, trace
 from segrow.models.onnx.quantising import quantised
 from segrow.models.onnx.resizing import resize_image
@@ -54,6 +55,8 @@ def exported(
     parts = {HOST: onnx.load_from_string(host.graph)} if host else {}
     is_for_speed = precision == "int8" and card.sizing.patches and not host
     traced = _traced(segmenter, card, FUSED_OPSET if is_for_speed else OLDEST_OPSET)
+    if is_for_speed:
+        fuse_attention(traced)
 
     def whole(network: ModelProto) -> bytes:
         graph = Graph(**{NETWORK: network}, **parts)
