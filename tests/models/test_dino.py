@@ -89,7 +89,7 @@ def test_prediction_follows_the_plain_formula(smoothing, grafted):
     pixels = torch.from_numpy(image).permute(2, 0, 1)
     (tile,) = network.tiles(pixels)
     expected = plain_logits(network, pixels, tile.features, smoothing)
-    found = torch.cat([*network.logits(tile.features, tile.photo, range(len(expected)))])
+    found = network.logits(tile.features, tile.photo, range(len(expected)))
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-4)
     assert (segmenter.segment(image) == expected.argmax(dim=0).numpy()).mean() > 0.999
 

@@ -165,22 +165,21 @@ class Dino(Network):
     ) -> ClassScores:
         features, photo = self._core(image, core)
         last_two = features[..., -3 * self._last_block : -self._last_block]
-        return ClassScores(torch.cat([*self.logits(features, photo, rows)]), last_two.float())
+        return ClassScores(self.logits(features, photo, rows), last_two.float())
 
-    def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
-        """The logits of a tile's pixels, in parts (some rows, h, w)."""
+    def logits(self, features: Tensor, photo: Tensor, rows: Sequence[int]) -> Tensor:
+        """The logits (rows, h, w) of a tile's pixels."""
         head_output, grafts = self.head(features.flatten(0, 1)), self.head.grafts
         canvas = Canvas(photo, self._embedding_map, self.patch, REACH, self.settings.smoothing)
-        parts: Iterator[Tensor]
+        own = head_output.patch_logits
         if not grafts:
-            lanes = canvas.lanes(PatchLogits(*(part[:, rows] for part in head_output.patch_logits)))
-            parts = (lane[..., : len(rows) - LANES * k] for k, lane in enumerate(lanes))
-        else:
-            own = head_output.patch_logits
-            outputs = (own, grafts(head_output.basis(), LANES, own))
-            trained, changes = (canvas.whole(patch_logits) for patch_logits in outputs)
-            parts = self._picked(trained, changes, rows)
-        return (canvas.core(part).permute(2, 0, 1) for part in parts)
+            wanted = PatchLogits(*(part[:, rows] for part in own))
+            return canvas.paint([wanted], lambda strip: strip[..., : len(rows)].permute(2, 0, 1))
+
+        def picked(trained: Tensor, changes: Tensor) -> Tensor:
+            return torch.cat([one.permute(2, 0, 1) for one in self._picked(trained, changes, rows)])
+
+        return canvas.paint([own, grafts(head_output.basis(), LANES, own)], picked)
 
     def _core(self, seen: Tensor, core: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The `features` and the `photo` of a `Tile`, given the rows and columns of its core."""
@@ -197,10 +196,11 @@ class Dino(Network):
     def _embedding_map(self, photo: Tensor) -> Tensor:
         """(h, w, detail) for a photo that has REACH more pixels on every side."""
         photo = self._as_computed(photo[None].contiguous(memory_format=torch.channels_last))
-        pixels: Tensor = self.embed[1:](
-            self.edges(photo / 32 - 4).relu_().squeeze(0).permute(1, 2, 0)
-        )
-        return pixels
+        maps: Tensor = self.edges(photo / 32 - 4)
+        # As convolutions, the layers merge with their biases and ReLUs in onnxruntime.
+        for layer in (one for one in self.embed if isinstance(one, nn.Linear)):
+            maps = functional.conv2d(maps.relu_(), layer.weight[..., None, None], layer.bias)
+        return maps.squeeze(0).permute(1, 2, 0)
 
     def _picked(self, trained: Tensor, changes: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
         """The logits of `rows`, in runs (..., some rows) that are not copied."""

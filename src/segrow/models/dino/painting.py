@@ -1,7 +1,7 @@
 """From each patch's cells and filters to the logits of a tile's pixels."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ LANES = 16
 """Rows are painted this many at a time, padded. So a row's arithmetic, and with it the last bit of
 its logits, does not depend on how many classes came after it."""
 ABSENT_LOGIT = -1e4
+BLOCKS_A_STRIP = 256
+"""A CPU paints about this many at a time, which stay in its cache."""
 
 
 class Canvas:
@@ -33,42 +35,68 @@ class Canvas:
     ) -> None:
         """Embed the pixels by `embed`, from (3, h + 2 * reach, w + 2 * reach) to (h, w, detail)."""
         self._patch, self._smoothing, self._half = patch, smoothing, patch // 2
-        self._grid = down, across = [(side - 2 * reach) // patch for side in photo.shape[1:]]
-        pixels = embed(functional.pad(photo, (self._half, patch - self._half) * 2))
-        pixels = pixels.view(down + 1, patch, across + 1, patch, -1).transpose(1, 2)
-        pixels = pixels.reshape((down + 1) * (across + 1), patch**2, -1)
+        self._grid = [(side - 2 * reach) // patch for side in photo.shape[1:]]
+        self._embed, self._reach = embed, reach
+        self._photo = functional.pad(photo, (self._half, patch - self._half) * 2)
         later = (torch.arange(patch, device=photo.device) - self._half + 0.5) / patch + 0.5
         later = later if smoothing else (later > 0.5).float()
         sides = torch.stack([1 - later, later], dim=1)
-        corners = torch.kron(sides, sides).repeat_interleave(pixels.shape[2], dim=1)
-        # Broadcasting over so short a last axis would take several times as long.
-        self._pixels = torch.cat([pixels] * 4, dim=2).mul_(corners.to(pixels.dtype))
+        self._corners = torch.kron(sides, sides)
 
-    def lanes(self, patch_logits: PatchLogits) -> Iterator[Tensor]:
-        """The logits (H, W, LANES) of the canvas, from those of the tile's patches."""
-        patch, (down, across) = self._patch, self._grid
+    def paint(self, outputs: Sequence[PatchLogits], finish: Callable[..., Tensor]) -> Tensor:
+        """The tile's logits (rows, h, w).
+
+        `finish` makes them, a strip at a time, from each output's own (y, x, padded rows).
+        """
+        lanes, strips = [[*self._lanes(output)] for output in outputs], []
+        for blocks, rows, seen in self._strips():
+            pixels = self._pixels(self._photo[:, seen])
+            painted = (
+                [self._painted(pixels, coarse[rows], filters[blocks]) for coarse, filters in own]
+                for own in lanes
+            )
+            strips.append(finish(*(_joined(own, 2) for own in painted)))
+        core = slice(self._half, self._half - self._patch)
+        return _joined(strips, 1)[:, core, core]
+
+    def _strips(self) -> Iterator[tuple[slice, slice, slice]]:
+        """Each strip's rows of blocks, of pixels, and of the photo that those pixels see."""
+        if torch.compiler.is_exporting() or not self._photo.is_cpu:
+            yield slice(None), slice(None), slice(None)
+            return
+        (down, across), patch = self._grid, self._patch
+        step = max(1, BLOCKS_A_STRIP // (across + 1))
+        for first in range(0, down + 1, step):
+            top, bottom = first * patch, (first + step) * patch
+            seen = slice(top, bottom + 2 * self._reach)
+            yield slice(first, first + step), slice(top, bottom), seen
+
+    def _pixels(self, photo: Tensor) -> Tensor:
+        """(down, across, patch^2, 4 * detail): each embedding, times its share in each corner."""
+        pixels, patch = self._embed(photo), self._patch
+        detail = pixels.shape[2]
+        pixels = pixels.view(-1, patch, self._grid[1] + 1, patch, detail).transpose(1, 2)
+        corners = self._corners.repeat_interleave(detail, dim=1).to(pixels.dtype)
+        # Broadcasting over so short a last axis would take several times as long.
+        return torch.cat([pixels.flatten(2, 3)] * 4, dim=3).mul_(corners)
+
+    def _lanes(self, patch_logits: PatchLogits) -> Iterator[tuple[Tensor, Tensor]]:
+        """The cells' logits (H, W, LANES) at the canvas's pixels, and the blocks' filters."""
+        size = [(side + 1) * self._patch for side in self._grid]
         padding = (0, 0, 0, -patch_logits.cells.shape[1] % LANES)
         cells = functional.pad(patch_logits.cells, padding, value=ABSENT_LOGIT).split(LANES, 1)
         filters = functional.pad(patch_logits.filters, padding).split(LANES, 1)
         for own_cells, own_filters in zip(cells, filters, strict=True):
-            logits = resize(self._cell_map(own_cells), ((down + 1) * patch, (across + 1) * patch))
-            logits = logits.squeeze(0).permute(1, 2, 0)
-            fine = self._pixels @ self._corner_filters(own_filters)
-            fine = fine.view(down + 1, across + 1, patch, patch, LANES).transpose(1, 2)
-            blocks = logits.view(down + 1, patch, across + 1, patch, LANES)
-            # In ONNX, changing a view in place becomes a scatter, which takes longer than the ViT.
-            total = blocks + fine if torch.compiler.is_exporting() else blocks.add_(fine)
-            yield total.view(logits.shape)
+            coarse = resize(self._cell_map(own_cells), (size[0], size[1]))
+            yield coarse.squeeze(0).permute(1, 2, 0), self._corner_filters(own_filters)
 
-    def whole(self, patch_logits: PatchLogits) -> Tensor:
-        """All of `lanes` in one tensor."""
-        first, *others = self.lanes(patch_logits)
-        return torch.cat([first, *others], dim=2) if others else first
-
-    def core(self, logits: Tensor) -> Tensor:
-        """The tile's own part of logits (H, W, rows)."""
-        own = slice(self._half, self._half - self._patch)
-        return logits[own, own]
+    def _painted(self, pixels: Tensor, coarse: Tensor, filters: Tensor) -> Tensor:
+        patch, across = self._patch, self._grid[1] + 1
+        fine = (pixels @ filters).view(-1, across, patch, patch, LANES).transpose(1, 2)
+        blocks = coarse.view(-1, patch, across, patch, LANES)
+        # In ONNX, changing a view in place becomes a scatter, which takes longer than the ViT.
+        total = blocks + fine if torch.compiler.is_exporting() else blocks.add_(fine)
+        return total.view(coarse.shape)
 
     def _cell_map(self, cells: Tensor) -> Tensor:
         """(1, LANES, h, w) for the canvas."""
@@ -84,9 +112,13 @@ class Canvas:
             return functional.conv2d(cells, bell.outer(bell).expand(LANES, 1, -1, -1), groups=LANES)
 
     def _corner_filters(self, filters: Tensor) -> Tensor:
-        """(blocks, 4 * detail, LANES): the filters of each block's four patches."""
-        grid = filters.to(self._pixels.dtype).mT.reshape(*self._grid, -1)
+        """(down, across, 4 * detail, LANES): the filters of each block's four patches."""
+        grid = filters.mT.reshape(*self._grid, -1)
         grid = torch.cat([grid[:1], grid, grid[-1:]])
         grid = torch.cat([grid[:, :1], grid, grid[:, -1:]], dim=1)
         corners = [grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1], grid[1:, 1:]]
-        return torch.cat(corners, dim=2).view(self._pixels.shape[0], -1, LANES)
+        return torch.cat(corners, dim=2).unflatten(2, (-1, LANES))
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return torch.cat(parts, axis) if len(parts) > 1 else parts[0]
