@@ -5,6 +5,7 @@ python benchmarks/objects.py MODEL DATA [CLASS]. With a class, only that one is 
 
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -41,9 +42,12 @@ model = segrow.load(sys.argv[1])
 data = open_for_scoring(sys.argv[2], None, None, model.classes).for_task("panoptic")
 data = data.only(sys.argv[3:] or model.classes)
 qualities, errors, total = {way: PanopticQuality(data.classes) for way in WAYS}, Counter(), 0
+# A panoptic model's mask would already be cleared of the parts that are no object.
+pipeline = replace(model._pipeline(), card=replace(model._pipeline().card, task="semantic"))
 with cached_features():
     for sample in data:
-        found, truth = model.predict(sample.image), Counter(s.name for s in sample.labels.segments)
+        found = pipeline.predict(sample.image)
+        truth = Counter(segment.name for segment in sample.labels.segments)
         total += truth.total()
         for way, find in WAYS.items():
             qualities[way].add(sample.labels, labels := find(found))

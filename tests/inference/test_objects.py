@@ -14,6 +14,7 @@ from segrow.data.rle import Region
 from segrow.inference.colours import class_colours
 from segrow.inference.decision import decide
 from segrow.inference.outlines import as_one_ring, polygons_of
+from segrow.inference.parting import Evidence, Limits, Parting
 from segrow.training import instances
 
 STREET = scenes(1, ["car", "cyclist"], seed=7)[0].image
@@ -79,6 +80,15 @@ def test_specks_go_to_their_surroundings(street_model):
     before, after = street_model(STREET).mask, street_model(STREET, min_area=30).mask
     assert small_parts(after) == 0 < small_parts(before)
     assert (before != after).sum() < 30 * small_parts(before)
+
+
+@pytest.mark.parametrize(("gap", "scale", "count"), [(3, 1, 1), (4, 1, 2), (6, 0.5, 1)])
+def test_a_crack_does_not_part_an_object_whose_instances_were_learned(gap, scale, count):
+    mask = np.ones((40, 80), np.int16)
+    mask[:, 35 : 35 + gap] = 0
+    evidence = Evidence(scale, [Parting({"a": Limits()})], [None])
+    found = Prediction(None, mask, ["background", "a"], confidence=mask * 1.0, evidence=evidence)
+    assert (len(found.objects), sum(one.area for one in found.objects)) == (count, mask.sum())
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -21,6 +21,8 @@ REACH = 3
 """In patches. Parts of a class that lie over twice this far apart are never one object."""
 GAP = 0.3
 """It is added to the distance between two patches that lie in different connected parts."""
+CRACK = 3
+"""In pixels of the working size. Where instances were learned, parts this near are one."""
 MOST_CLUSTERED = 400
 LEAST_CLUSTER = 0.1
 """A cluster under this share of the largest one beside it is shared among the others."""
@@ -78,7 +80,9 @@ def part(mask: Array, confidence: Array, classes: Sequence[str], evidence: Evide
         if value < 0 or (name := classes[value]) == BACKGROUND:
             continue
         (limits, cut, embedding), region = evidence.rule(name), Region.of(mask == value)
-        _, numbers = cv2.connectedComponents(region.mask.view(np.uint8))
+        is_learned = any(name in parting.classes for parting in evidence.partings)
+        bridge = np.ones((1 + is_learned * round(CRACK / evidence.scale),) * 2, np.uint8)
+        _, numbers = cv2.connectedComponents(cv2.dilate(region.mask.view(np.uint8), bridge))
         if cut and embedding is not None:
             numbers = _clustered(region, numbers, mask.shape, embedding, cut)
         own, sure = numbers[region.mask].astype(np.intp), region.within(confidence)[region.mask]
