@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, TINY, TINY_DINO, TINY_QUERY_NETWORK, scenes
+from helpers import BRIEF, QUICK, TINY, TINY_DINO, TINY_QUERY_NETWORK, save, scenes
 from simulated_card import pinned_copy, simulated_card
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import segrow
+from segrow.data.images import read_mask
 from segrow.methods import BEST_METHODS
 from segrow.methods.base import Batch, Forward, Step
 from segrow.models import ARCHITECTURES
+from segrow.models.frozen import FrozenBackbone
 from segrow.models.mask2former import layers, matcher
 from segrow.models.segmenter import Segmenter
 from segrow.training.config import StepConfig
@@ -65,6 +67,24 @@ def test_a_model_trains_learns_and_predicts_on_the_card(family, card, tmp_path):
     on_cpu = segrow.load(tmp_path / "2", device="cpu")
     masks = [one.predict(new[0].image).mask for one in (model, on_cpu)]
     assert np.mean(masks[0] == masks[1]) > 0.9
+
+
+def test_a_folder_passes_a_frozen_backbone_in_batches(card, tmp_path, monkeypatch):
+    samples, sizes, compute = scenes(10, ["car"]), [], FrozenBackbone._compute
+    model = segrow.train(samples, network=TINY_DINO, **BRIEF)
+    for number, sample in enumerate(samples):
+        save(tmp_path / "photos" / f"{number}.png", sample.image[: 64 if number else 48])
+
+    def counted(backbone, images, **options):
+        sizes.append(len(images))
+        return compute(backbone, images, **options)
+
+    monkeypatch.setattr(FrozenBackbone, "_compute", counted)
+    model.predict_files(tmp_path / "photos", tmp_path / "out")
+    assert sizes == [1, 8, 1]
+    for number in (1, 5, 9):
+        written = read_mask(tmp_path / "out" / "masks" / f"{number}.png")
+        assert np.mean(written == model.predict(samples[number].image).mask) > 0.99
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,8 @@ class Pipeline:
     """Given a map (y, x) of padding, gives ids of that size, and each id's position and score."""
     host: Host | None = None
     """It names the pixels that the network leaves as background."""
+    foresee: Callable[[Pixels], None] | None = None
+    """If batches pay, it is shown the windows (n, h, w, 3) that the network will be asked for."""
     options: Options = field(default_factory=Options)
 
     def asked(self, given: Mapping[str, Any]) -> "Pipeline":

@@ -14,6 +14,7 @@ from segrow.data.images import is_plain_photo
 from segrow.data.prediction_folders import CLASS_LIST, GEOTIFF, LEGEND, PANOPTIC
 from segrow.inference import coco
 from segrow.inference.annotations import FORMATS, IMAGES
+from segrow.inference.batching import batched
 from segrow.inference.card import ModelCard, Options
 from segrow.inference.counts import Counts
 from segrow.inference.frames import Frame, Frames
@@ -55,7 +56,7 @@ def write_predictions(
         # One image is written while the network works on the next.
         with ThreadPoolExecutor(1) as pool:
             writing: Future[None] = pool.submit(lambda: None)
-            for frame in track(frames, frames.stated_count(), "Predicting"):
+            for frame in track(batched(frames, pipeline), frames.stated_count(), "Predicting"):
                 found = pipeline.predict(frame.image)
                 writing.result()
                 writing = pool.submit(writer.add, frame, found)

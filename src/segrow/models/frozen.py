@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -39,39 +40,55 @@ class FrozenBackbone(nn.Module):
         self.channels: list[int] = [vit.embed_dim * len(READ_DEPTHS)]
         self.patch: int = vit.patch_embed.patch_size[0]
         self._name = settings.weights or settings.backbone
+        self._foreseen: dict[str, Tensor] = {}
         self.register_buffer("checksum", torch.tensor(list(self._digest), dtype=torch.uint8))
         self.register_load_state_dict_post_hook(FrozenBackbone._verify)  # type: ignore[no-untyped-call]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         bf16 = torch.is_autocast_enabled(images.device.type)
         if torch.compiler.is_exporting():
-            return [self._compute(images[0], bf16=False)[None].permute(0, 3, 1, 2).float()]
+            return [self._compute(images, bf16=False).permute(0, 3, 1, 2).float()]
         features = []
         # One at a time, so that an image's features never depend on the rest of its batch.
-        for image, pixels in zip(images, images.permute(0, 2, 3, 1).cpu(), strict=True):
-            key = hashlib.sha256(self._digest + f"{pixels.shape} {bf16} {READ_DEPTHS}".encode())
-            key.update(pixels.contiguous().numpy().data)
-            compute = partial(self._compute, image, bf16=bf16)
-            features.append(recalled(key.hexdigest(), compute).to(images.device))
+        for image, key in zip(images, self._keys(images, bf16=bf16), strict=True):
+            compute = partial(self._compute_one, image, key, bf16=bf16)
+            features.append(recalled(key, compute).to(images.device))
         stacked = torch.stack(features).permute(0, 3, 1, 2)
         return [stacked if bf16 else stacked.float()]
 
+    def foresee(self, images: Tensor) -> None:
+        """Compute the features of the images that come next as one batch, which suits a card."""
+        bf16 = torch.is_autocast_enabled(images.device.type)
+        keys, features = self._keys(images, bf16=bf16), self._compute(images, bf16=bf16)
+        self._foreseen = dict(zip(keys, features, strict=True))
+
+    def _keys(self, images: Tensor, *, bf16: bool) -> Iterator[str]:
+        for pixels in images.permute(0, 2, 3, 1).cpu():
+            key = hashlib.sha256(self._digest + f"{pixels.shape} {bf16} {READ_DEPTHS}".encode())
+            key.update(pixels.contiguous().numpy().data)
+            yield key.hexdigest()
+
+    def _compute_one(self, image: Tensor, key: str, *, bf16: bool) -> Tensor:
+        if (foreseen := self._foreseen.pop(key, None)) is not None:
+            return foreseen
+        return self._compute(image[None], bf16=bf16)[0]
+
     @torch.no_grad()
-    def _compute(self, image: Tensor, *, bf16: bool) -> Tensor:
-        """One image's features (rows, columns, channels), rounded as the cache stores them."""
-        vit = _prepared(self._source, image.device, bf16=bf16)
+    def _compute(self, images: Tensor, *, bf16: bool) -> Tensor:
+        """The features (B, rows, columns, channels), rounded as the cache stores them."""
+        vit = _prepared(self._source, images.device, bf16=bf16)
         mean, deviation = (
-            torch.tensor(vit.pretrained_cfg[key], device=image.device)[:, None, None]
+            torch.tensor(vit.pretrained_cfg[key], device=images.device)[:, None, None]
             for key in ("mean", "std")
         )
-        pixels = (image / 255 - mean) / deviation
+        pixels = (images / 255 - mean) / deviation
         blocks = [max(0, round(share * len(vit.blocks)) - 1) for share in READ_DEPTHS]
         distinct = sorted(set(blocks))
         outputs = vit.forward_intermediates(
-            pixels[None], distinct, norm=True, output_fmt="NLC", intermediates_only=True
+            pixels, distinct, norm=True, output_fmt="NLC", intermediates_only=True
         )
-        tokens = torch.cat([outputs[distinct.index(block)][0] for block in blocks], dim=-1)
-        return tokens.view(*(side // self.patch for side in image.shape[1:]), -1).bfloat16()
+        tokens = torch.cat([outputs[distinct.index(block)] for block in blocks], dim=-1)
+        return tokens.unflatten(1, [side // self.patch for side in images.shape[2:]]).bfloat16()
 
     def _verify(self, _: object) -> None:
         if bytes(self.checksum.tolist()) != self._digest:

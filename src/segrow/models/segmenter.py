@@ -19,6 +19,7 @@ from segrow.inference.host import Host
 from segrow.inference.parting import Array, Parting
 from segrow.inference.pipeline import Pipeline
 from segrow.inference.scales import View
+from segrow.models.frozen import FrozenBackbone
 from segrow.models.network import Network, seeded
 from segrow.models.precision import Precision, autocast
 
@@ -122,7 +123,9 @@ class Segmenter:
         )
         scores = partial(self._on_arrays, partial(self.class_scores, names=names))
         host = None if among else self.host
-        return Pipeline(card, scores, partial(self._on_arrays, self.segments), host)
+        is_frozen = any(isinstance(one, FrozenBackbone) for one in self.network.children())
+        foresee = self._foresee if is_frozen and self.device.type == "cuda" else None
+        return Pipeline(card, scores, partial(self._on_arrays, self.segments), host, foresee)
 
     def class_scores(self, window: Tensor, *core: Tensor, names: Sequence[str]) -> list[Tensor]:
         """`Pipeline.class_scores` on tensors."""
@@ -137,6 +140,11 @@ class Segmenter:
         places = {name: position for position, name in enumerate(self.own_classes)}
         positions = rows.new_tensor([-1, *(places.get(name, -1) for name in self.classes)])
         return ids, positions[rows], scores
+
+    def _foresee(self, windows: Pixels) -> None:
+        images = torch.from_numpy(windows).to(self.device).permute(0, 3, 1, 2)
+        with self.arithmetic():
+            self.part(FrozenBackbone).foresee(images)
 
     def _competing(self, names: Sequence[str]) -> list[str]:
         """`names`, and then the dropped classes, whose pixels go to background."""
