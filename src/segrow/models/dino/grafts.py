@@ -9,6 +9,9 @@ from torch.nn import functional
 
 CELLS = 4
 """The number of cells along each side of a patch."""
+LANES = 16
+"""Rows are multiplied in multiples of this, padded. So a row's arithmetic, and with it the last bit
+of its logits, does not depend on how many classes came after it."""
 FIRST_LOGIT = -4
 """An added class's logit before it is fitted, counted from the best trained row."""
 LENGTHS = (0.3, 1, 0.6)
@@ -67,20 +70,19 @@ class Grafts(nn.Module):
         self.register_buffer("added", torch.zeros(0, dtype=torch.bool))
         self.register_buffer("least_peaks", torch.zeros(0))
 
-    def forward(self, basis: Basis, lanes: int = 1, tile: PatchLogits | None = None) -> PatchLogits:
-        """The changes of logit but for the gates', with G padded to a multiple of `lanes`.
+    def forward(self, basis: Basis, tile: PatchLogits | None = None) -> PatchLogits:
+        """The changes of logit but for the gates'.
 
         If the patches are a whole `tile`, with those trained logits, absent classes are doubted.
         """
-        shared, detail = (_padded(part, -len(part) % lanes) for part in (self.shared, self.detail))
+        count, lack = len(self.rows), 0 if tile is None else -len(self.rows) % LANES
+        shared, detail = (_padded(part, lack) for part in (self.shared, self.detail))
         outputs = functional.linear(basis.trunk, detail.flatten(0, 1)).float()
-        outputs = outputs.unflatten(1, detail.shape[:2])
-        level = functional.linear(basis.whole, shared).float()
+        outputs = outputs.unflatten(1, detail.shape[:2])[:, :count]
+        level = functional.linear(basis.whole, shared).float()[:, :count]
         if tile is not None:
-            lack = level.shape[1] - len(self.rows)
             peaks = self.peaks(level, tile.cells.mean(dim=2))
-            doubts = (DOUBT * (_padded(self.least_peaks, lack) - peaks)).clamp(0, MOST_DOUBT)
-            level = level - doubts * _padded(self.added.float(), lack)
+            level = level - (DOUBT * (self.least_peaks - peaks)).clamp(0, MOST_DOUBT) * self.added
         return PatchLogits(outputs[..., : CELLS**2] + level[..., None], outputs[..., CELLS**2 :])
 
     def peaks(self, level: Tensor, trained: Tensor) -> Tensor:
@@ -88,21 +90,23 @@ class Grafts(nn.Module):
 
         A true object has some patch that is sure, and most lookalikes have none.
         """
-        return self.gated(trained - trained.amax(dim=1, keepdim=True), level).amax(dim=0)
+        return self.gated(trained.T - trained.amax(dim=1), level.T).amax(dim=1)
 
     def gated(self, trained: Tensor, changes: Tensor, *, has_background: bool = True) -> Tensor:
-        """Complete the changes (..., G) at some pixels, given the trained rows' logits there.
+        """Complete the changes (G, ...) at some pixels, given the trained rows' logits there.
 
-        An added row's entry becomes its logit. Either tensor may be padded with absent rows.
+        An added row's entry becomes its logit.
         """
-        lack = changes.shape[-1] - len(self.gates)
-        gates = functional.pad(self.gates, (0, trained.shape[-1] - self.gates.shape[1], 0, lack))
+        count, logits = len(self.rows), trained.flatten(1)
+        best = logits.amax(dim=0)
+        # Written out, since a softmax over the first axis costs onnxruntime two transposes.
+        odds = (logits - best).exp()
+        gates = _padded(self.gates, 0 if torch.compiler.is_exporting() else -count % LANES)
         with torch.autocast(trained.device.type, enabled=False):
-            changes = changes + functional.linear(trained.softmax(dim=-1), gates)
+            gains = (gates @ odds)[:count] / odds.sum(dim=0)
         # Counted from a row that is never predicted, a class would take all unknown objects.
-        rivals = trained if has_background else trained[..., 1:]
-        start = rivals.amax(dim=-1, keepdim=True) + FIRST_LOGIT
-        return changes.addcmul_(start, _padded(self.added.float(), lack))
+        start = (best if has_background else logits[1:].amax(dim=0)) + FIRST_LOGIT
+        return changes + (gains + start * self.added[:, None]).view_as(changes)
 
     @torch.no_grad()
     def extend(self, rows: Sequence[int], added: Sequence[bool]) -> None:

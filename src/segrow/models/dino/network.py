@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from torch.nn import functional
 from segrow.inference.sizing import Sizing, Span
 from segrow.models.dino.grafts import CELLS, PatchLogits
 from segrow.models.dino.head import HeadOutput, PatchHead
-from segrow.models.dino.painting import LANES, Canvas
+from segrow.models.dino.painting import Canvas
 from segrow.models.frozen import READ_DEPTHS, FrozenBackbone
 from segrow.models.network import ClassScores, Network, NetworkSettings, PixelOutput
 from segrow.models.pixel_head import resize
@@ -127,7 +128,8 @@ class Dino(Network):
 
     def every_row(self, trained: Tensor, changes: Tensor) -> Tensor:
         """The logits (..., rows), from the trained rows' and the grafts' at the same pixels."""
-        return torch.cat([*self._picked(trained, changes, range(self.head.row_count))], dim=-1)
+        by_row = (part.movedim(-1, 0) for part in (trained, changes))
+        return self._picked(range(self.head.row_count), *by_row).movedim(0, -1)
 
     def class_parameters(self) -> list[nn.Parameter]:
         return list(self.head.readout.parameters())
@@ -173,13 +175,8 @@ class Dino(Network):
         canvas = Canvas(photo, self._embedding_map, self.patch, REACH, self.settings.smoothing)
         own = head_output.patch_logits
         if not grafts:
-            wanted = PatchLogits(*(part[:, rows] for part in own))
-            return canvas.paint([wanted], lambda strip: strip[..., : len(rows)].permute(2, 0, 1))
-
-        def picked(trained: Tensor, changes: Tensor) -> Tensor:
-            return torch.cat([one.permute(2, 0, 1) for one in self._picked(trained, changes, rows)])
-
-        return canvas.paint([own, grafts(head_output.basis(), LANES, own)], picked)
+            return canvas.paint([PatchLogits(*(part[:, rows] for part in own))], lambda one: one)
+        return canvas.paint([own, grafts(head_output.basis(), own)], partial(self._picked, rows))
 
     def _core(self, seen: Tensor, core: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The `features` and the `photo` of a `Tile`, given the rows and columns of its core."""
@@ -194,16 +191,16 @@ class Dino(Network):
         return features, photo
 
     def _embedding_map(self, photo: Tensor) -> Tensor:
-        """(h, w, detail) for a photo that has REACH more pixels on every side."""
+        """(detail, h, w) for a photo that has REACH more pixels on every side."""
         photo = self._as_computed(photo[None].contiguous(memory_format=torch.channels_last))
         maps: Tensor = self.edges(photo / 32 - 4)
         # As convolutions, the layers merge with their biases and ReLUs in onnxruntime.
         for layer in (one for one in self.embed if isinstance(one, nn.Linear)):
             maps = functional.conv2d(maps.relu_(), layer.weight[..., None, None], layer.bias)
-        return maps.squeeze(0).permute(1, 2, 0)
+        return maps.squeeze(0)
 
-    def _picked(self, trained: Tensor, changes: Tensor, rows: Sequence[int]) -> Iterator[Tensor]:
-        """The logits of `rows`, in runs (..., some rows) that are not copied."""
+    def _picked(self, rows: Sequence[int], trained: Tensor, changes: Tensor) -> Tensor:
+        """The logits (rows, ...), from the trained rows' and the grafts' at the same pixels."""
         head = self.head
         assert head.grafts
         changes = head.grafts.gated(trained, changes, has_background=0 in rows)
@@ -212,12 +209,13 @@ class Dino(Network):
         if improved:
             columns, sources = zip(*improved, strict=True)
             trained = trained.clone()
-            trained[..., columns] += changes[..., sources]
+            trained[[*columns]] += changes[[*sources]]
         places = {row: (1, column) for column, row in enumerate(head.grafted_rows)} | places
-        wanted = enumerate(places[row] for row in rows)
+        wanted, runs = enumerate(places[row] for row in rows), []
         for _, run in groupby(wanted, lambda one: (one[1][0], one[1][1] - one[0])):
             (_, (source, first)), *others = run
-            yield (trained, changes)[source][..., first : first + 1 + len(others)]
+            runs.append((trained, changes)[source][first : first + 1 + len(others)])
+        return torch.cat(runs)
 
     @staticmethod
     def _as_computed(values: Tensor) -> Tensor:
