@@ -47,4 +47,4 @@ for name, (photos, truths) in {
     ),
 }.items():
     samples = [segrow.Sample.from_mask(*pair, classes) for pair in zip(photos, truths, strict=True)]
-    print(f"{name}: {model.evaluate(samples).all:.1f}", flush=True)
+    print(f"{name}: {model.evaluate(samples, task='semantic').all:.1f}", flush=True)
