@@ -36,6 +36,7 @@ def shifted(parts):
     return np.roll(mosaic(parts), (size[0] // 2, size[1] // 2), (0, 1))
 
 
+values_shown = np.setdiff1d(masks, [255])
 large = [ENLARGEMENT * side for side in size]
 for name, (photos, truths) in {
     "one by one": (images, masks),
@@ -47,4 +48,13 @@ for name, (photos, truths) in {
     ),
 }.items():
     samples = [segrow.Sample.from_mask(*pair, classes) for pair in zip(photos, truths, strict=True)]
-    print(f"{name}: {model.evaluate(samples, task='semantic').all:.1f}", flush=True)
+    scores = model.evaluate(samples, task="semantic")
+    # A few stray pixels of a class that no scene shows add a whole 0 to the usual mean.
+    shown = np.mean(
+        [
+            scores.classes[classes[value]]
+            for value in values_shown
+            if classes[value] in model.classes
+        ]
+    )
+    print(f"{name}: {scores.all:.1f}, and over the classes shown {shown:.1f}", flush=True)
