@@ -1,6 +1,6 @@
-"""The speed of PyTorch and of an exported file, against transformers' DINOv2-S backbone in bf16.
+"""The speed of PyTorch and of an exported file, against transformers' DINOv2-S backbone.
 
-python benchmarks/deployment.py MODEL FILE.onnx PHOTOS [--scale S] [--earlier SRC MODEL]
+python benchmarks/deployment.py MODEL FILE.onnx PHOTOS [--scales S...] [--earlier SRC MODEL]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -23,7 +24,7 @@ from segrow.data.images import find_images, read_image
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("model", "file", "photos"):
     parser.add_argument(name, type=Path)
-parser.add_argument("--scale", type=float, help="also time this scale")
+parser.add_argument("--scales", type=float, nargs="+", default=[], help="also time these")
 parser.add_argument("--earlier", nargs=2, help="another release's src/ and model, for a cold start")
 parser.add_argument("--folder", type=int, default=200, help="how many photos to predict as files")
 options = parser.parse_args()
@@ -43,17 +44,22 @@ def cold_start(source, **environment):
         subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
 
 
-image = cv2.resize(read_image(photos[0]), (560, 420))
-config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-backbone, pixels = Dinov2Model(config).eval().bfloat16(), torch.randn(1, 3, 420, 560).bfloat16()
-works = {"transformers' backbone": torch.no_grad()(partial(backbone, pixels))}
-for scale in dict.fromkeys([None, options.scale]):
-    for name, one in {"PyTorch": model, "ONNX": exported}.items():
-        works[f"{name} at the scale {scale or 1}"] = partial(one, image, scale=scale)
+image = cv2.resize(read_image(photos[0]), (480, 360))  # The model enlarges it to 560x420.
+config, works = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518), {}
+for name, kind in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
+    backbone, pixels = Dinov2Model(config).eval().to(kind), torch.randn(1, 3, 420, 560, dtype=kind)
+    works[f"transformers' backbone in {name}"] = torch.no_grad()(partial(backbone, pixels))
+    pipeline = replace(model._state.segmenter, precision=name).pipeline()
+    works[f"PyTorch in {name}"] = partial(pipeline.predict, image)
+for scale in (None, *options.scales):
+    works["The file" + f" at the scale {scale}" * bool(scale)] = partial(
+        exported, image, scale=scale
+    )
 rounds = [[median(seconds(work) for _ in range(3)) for work in works.values()] for _ in range(3)]
 times = dict(zip(works, map(median, zip(*rounds, strict=True)), strict=True))
 for name, own in times.items():
-    print(f"{name}: {own:.3f} s, {next(iter(times.values())) / own:.2f} times as fast", flush=True)
+    fp32, bf16 = (times[f"transformers' backbone in {kind}"] / own for kind in ("fp32", "bf16"))
+    print(f"{name}: {own:.3f} s; {fp32:.2f} and {bf16:.2f} times the backbone's speed", flush=True)
 
 if options.earlier:
     source, earlier = options.earlier

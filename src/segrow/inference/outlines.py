@@ -5,7 +5,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from segrow.data.rle import Region
 
@@ -41,6 +40,8 @@ def polygons_of(region: Region) -> list[Polygon]:
 
 def as_one_ring(polygons: list[Polygon]) -> Ring:
     """For formats without holes or parts: all rings, joined by bridges of no width."""
+    from scipy.spatial import KDTree  # Slow to import, and masks do without it.
+
     joined, *others = (ring for one in polygons for ring in (one.outline, *one.holes))
     for ring in others:
         distances, nearest = KDTree(ring).query(joined)
