@@ -16,6 +16,7 @@ from torch import Tensor
 from segrow.data.images import Pixels
 from segrow.data.rle import Size
 from segrow.data.summaries import photo_digest
+from segrow.labelling.sam_decoder import decode_masks
 from segrow.models.attend import attend
 from segrow.models.devices import find_device
 from segrow.models.feature_cache import cached_features
@@ -25,6 +26,8 @@ from segrow.utils.files import PathLike, digest
 
 DEFAULT_SAM = "facebook/sam2.1-hiera-tiny"
 QUERIES_AT_ONCE = 256
+STABILITY = 0.05, 0.98
+"""As in SAM 2: a mask is stable if, between minus and plus that logit, it keeps that share."""
 
 Mask = NDArray[np.bool_]
 Box = tuple[float, float, float, float]
@@ -99,26 +102,23 @@ class Sam:
         linear = (module for module in network.modules() if isinstance(module, torch.nn.Linear))
         for module in (*linear, network.mask_decoder, network.prompt_encoder.no_mask_embed):
             module.to(self._dtype)
-        network.mask_decoder.transformer.register_forward_pre_hook(_by_pixel, with_kwargs=True)
-        grid = network.get_image_wide_positional_embeddings().to(self._dtype)
-        network.get_image_wide_positional_embeddings = lambda: grid  # The same for every click.
+        grid = self._network.get_image_wide_positional_embeddings()[0]
+        self._places = grid.flatten(1).T.to(self._dtype).contiguous()
         total = sum(
             float(one.sum(dtype=torch.float64)) for one in network.vision_encoder.parameters()
         )
         self._identity = [Path(source).name, f"{total:.6g}", is_bf16]
 
     def embed(self, image: Pixels) -> list[Tensor]:
-        """Feature maps from fine to coarse. They are kept in the feature cache."""
+        """Feature maps (h, w, C) from fine to coarse. They are kept in the feature cache."""
         key = digest([*self._identity, photo_digest(image)])
         with cached_features() as recall:
             flat = recall(key, partial(self._flat_embedding, image)).to(self._device, self._dtype)
         width, sizes = self._network.hidden_dim, self._network.backbone_feature_sizes
-        shapes = [(1, *size, width // k) for k, size in zip((8, 4, 1), sizes, strict=True)]
+        shapes = [(*size, width // k) for k, size in zip((8, 4, 1), sizes, strict=True)]
         parts = flat.split([int(np.prod(shape)) for shape in shapes])
-        return [
-            part.view(shape).permute(0, 3, 1, 2).contiguous()
-            for part, shape in zip(parts, shapes, strict=True)
-        ]
+        *finer, coarse = (part.view(shape) for part, shape in zip(parts, shapes, strict=True))
+        return [*finer, coarse + self._network.prompt_encoder.no_mask_embed.weight]
 
     def decode(self, embedding: list[Tensor], prompt: Prompt, *, several: bool) -> list[Candidate]:
         """One candidate, or `several` for a prompt that may mean more than one thing."""
@@ -130,11 +130,19 @@ class Sam:
             inputs["input_labels"] = points[..., 2].long()
         if prompt.box:
             inputs["input_boxes"] = torch.tensor([[prompt.box]]) * scale.repeat(2)
+        absent = dict.fromkeys(("input_points", "input_labels", "input_boxes", "input_masks"))
         inputs = {name: values.to(self._device) for name, values in inputs.items()}
+        decoder = self._network.mask_decoder
         with torch.no_grad():
-            found = self._network(image_embeddings=embedding, multimask_output=several, **inputs)
-        logits, scores = found.pred_masks[0, 0].float().cpu(), found.iou_scores[0, 0].tolist()
-        return [Candidate(*pair) for pair in zip(logits.numpy(), scores, strict=True)]
+            prompts = self._network.prompt_encoder(**absent | inputs)[0][0, 0].to(self._dtype)
+            logits, scores = decode_masks(decoder, embedding, self._places, prompts)
+        # The first mask is the single answer. Where its edge is unsure, the best other one is.
+        chosen = range(1, len(logits))
+        if not several:
+            delta, least = STABILITY
+            is_stable = (logits[0] > delta).sum() >= least * (logits[0] > -delta).sum()
+            chosen = range(1) if is_stable else chosen[int(scores[1:].argmax()) :][:1]
+        return [Candidate(logits[k].float().cpu().numpy(), float(scores[k])) for k in chosen]
 
     def _flat_embedding(self, image: Pixels) -> Tensor:
         pixels = self._processor(image, return_tensors="pt", input_data_format="channels_last")
@@ -145,13 +153,6 @@ class Sam:
 
 def load_sam(source: PathLike | Promptable | None, device: str) -> Promptable:
     return source if isinstance(source, Promptable) else Sam(source or DEFAULT_SAM, device)
-
-
-def _by_pixel(_: object, args: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The decoder reads its maps pixel by pixel, many times. Laid out so, a click is quicker."""
-    maps = ("image_embeddings", "image_positional_embeddings")
-    dtype, layout = given[maps[0]].dtype, torch.channels_last
-    return args, given | {k: given[k].to(dtype).contiguous(memory_format=layout) for k in maps}
 
 
 def _attention(
