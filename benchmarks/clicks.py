@@ -19,11 +19,10 @@ from side_by_side import side_by_side
 
 import segrow
 from segrow.api.model import later_config, teach
-from segrow.benchmarking.run import open_splits
+from segrow.benchmarking.domains import RunData
 from segrow.data.names import BACKGROUND
 from segrow.data.rle import Region
 from segrow.data.sample import IGNORE
-from segrow.data.scan import scan_checked
 from segrow.data.transforms import resize_ids
 from segrow.labelling.actions import Click, Correct, Cycle, Decide, Drag, Step, undecided
 from segrow.labelling.prompts import bounds, innermost, iou
@@ -54,11 +53,12 @@ class Case:
     def __init__(self, name, options):
         self.name, folder = name, options.shared / "data" / CLASSES[name]
         self.model = segrow.load(options.grid / f"{CLASSES[name]}-step-1")
-        training, self.held_out = open_splits(folder, None, "semantic")
-        showing = [k for k, one in enumerate(scan_checked(training)) if name in one.classes]
+        data = RunData.open(folder, {}, None, "semantic")
+        training, self.held_out = data.training, data.held_out
+        showing = [k for k, one in enumerate(data.summaries) if name in one.classes]
         photos = training.subset(sorted(np.random.default_rng(0).permutation(showing)[:PHOTOS]))
         if options.holdout:
-            _, self.held_out = open_splits(folder, HOLDOUT, "semantic")
+            self.held_out = RunData.open(folder, {}, HOLDOUT, "semantic").held_out
             held = {record.id for record in self.held_out.records}
             photos = photos.subset(k for k, r in enumerate(photos.records) if r.id not in held)
         self.photos = photos.only([name])

@@ -13,11 +13,10 @@ from statistics import fmean
 import cv2
 import numpy as np
 
+from segrow.benchmarking.domains import RunData
 from segrow.benchmarking.jobs import plan_jobs, resolve_configs
 from segrow.benchmarking.recipes import find_recipe
-from segrow.benchmarking.run import open_splits
 from segrow.data.names import BACKGROUND
-from segrow.data.scan import scan_checked
 from segrow.metrics.miou import ConfusionMatrix
 from segrow.metrics.scores import mean
 from segrow.metrics.tables import as_text, figure
@@ -51,15 +50,15 @@ class Grid:
         self.settings, self.out = parse_assignments(options.set), options.out / name
         self.first = options.out / f"{folder}-step-1"
         data = options.shared / "data" / folder
-        self.training, self.held_out = open_splits(data, options.holdout, "semantic")
-        self.summaries = scan_checked(self.training)
+        self.data = RunData.open(data, {}, options.holdout, "semantic")
+        self.training, self.held_out = self.data.training, self.data.held_out
         self.base = [BACKGROUND, *self.jobs("graft", MOST_SHOTS, 0)[0].planned.classes]
 
     def jobs(self, method, shots, draw):
         scenario = self.recipe.scenario_with({"shots": shots})
-        plan = scenario.plan([entry.classes for entry in self.summaries], self.training, draw)
+        plan = scenario.plan(self.data, draw)
         configs = resolve_configs(self.recipe, self.settings | {"seed": draw}, method)
-        return plan_jobs(self.out, plan, configs, self.summaries, "")
+        return plan_jobs(self.out, plan, configs, self.data)
 
     def run(self, previous, job, **options):
         data = self.training.subset(job.planned.images)
@@ -88,7 +87,7 @@ class Grid:
         """What `segrow train` makes of a step's photos."""
         given = self.settings | {"seed": draw}
         config, _ = resolve_configs(self.recipe, given, method.replace("alone", "finetune"))
-        config = config.sized_for([self.summaries[image].size for image in job.planned.images])
+        config = config.sized_for([self.data.summaries[i].size for i in job.planned.images])
         data = self.training.subset(job.planned.images).with_background()
         return run_step(None, data, job.planned.classes, config).segmenter
 

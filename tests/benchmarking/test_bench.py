@@ -21,6 +21,8 @@ import segrow
 from segrow import SegrowError
 from segrow.benchmarking.recipes import recipe_names
 from segrow.data.streets import CLASSES
+from segrow.methods import PER_PIXEL_METHODS, Method
+from segrow.methods.objectives import cross_entropy
 from segrow.report.results import exported
 from segrow.training import step
 
@@ -109,6 +111,35 @@ def test_step_1_is_shared_but_scored_again_when_only_prediction_differs(tmp_path
         scores("pseudo", "shared", background_score=0)
 
 
+def test_step_1_is_not_shared_with_another_objective(
+    recipe, streets, tmp_path, trained, monkeypatch
+):
+    def halved(*given):
+        return cross_entropy(*given) / 2
+
+    monkeypatch.setitem(PER_PIXEL_METHODS, "halved", Method(objective=halved))
+    methods = "finetune,halved,cil,finetune@network.heads=separate,ssul"
+    segrow.bench(recipe, streets, methods, tmp_path / "run", scenario={"steps": [6, 2]})
+    firsts = [name for name, number in trained if number == 1]
+    assert firsts == ["finetune", "halved", "finetune", "ssul"]
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(cli, recipe, streets, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    methods = "saf@saf.alpha=0.5,mib"
+    printed = cli("bench", recipe, "--data", streets, "--methods", methods, "--dry-run").out
+    assert all(
+        words in printed for words in ("saf.alpha=0.5", "mib.weight=10", "shared", "roughly")
+    )
+    assert list(tmp_path.iterdir()) == [recipe]
+
+    plan = segrow.bench(recipe, streets, "saf", dry_run=True, later={"iterations": 10**6})
+    first, *later = plan["methods"]["saf"]["steps"]
+    assert [(one["images"], one["iterations"]) for one in later] == [(3, 10**6)] * 2
+    assert 0 < 100 * first["estimated_seconds"] < later[0]["estimated_seconds"]
+    assert "--out" in cli("bench", recipe, "--data", streets, "--methods", "saf").err
+
+
 def test_changed_settings_or_data_are_never_mixed_with_old_steps(recipe, streets, tmp_path):
     run, data = tmp_path / "run", shutil.copytree(streets, tmp_path / "data")
     segrow.bench(recipe, data, "pseudo", run)
@@ -137,7 +168,9 @@ def test_any_class_order_can_be_given(recipe, streets, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", [name for name in recipe_names() if "ade20k" not in name])
+@pytest.mark.parametrize(
+    "name", [n for n in recipe_names() if "ade20k" not in n and n[-1].isdigit()]
+)
 def test_every_recipe_runs_on_its_official_layout(name, cli, tmp_path):
     data_set, base, added = name.split("-")
     class_count = {"camvid": 11, "voc": 20}.get(data_set, 19)

@@ -1,14 +1,17 @@
 """Planning the steps that a method takes through a recipe."""
 
+import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from segrow.benchmarking.domains import RunData
 from segrow.benchmarking.recipes import Recipe
 from segrow.benchmarking.scenario import PlannedStep
-from segrow.data.summaries import ImageSummary
-from segrow.methods import JOINT
+from segrow.methods import JOINT, has_usual_first_step
 from segrow.models.dino.network import DinoSettings
 from segrow.models.folder import MANIFEST, StepRecord, read_manifest
 from segrow.training.config import StepConfig, for_stage
@@ -27,6 +30,8 @@ class Job:
     config: StepConfig
     fingerprint: str
     """A digest of all that decides the weights. Methods that can share step 1 agree on it."""
+    visited: tuple[str, ...] = ()
+    """The domains of this step and of those before it."""
 
     def is_finished(self) -> bool:
         record = last_record(self.folder)
@@ -61,10 +66,12 @@ def resolve_configs(
     task = chosen.get("task", recipe.task)
     methods = [one.partition("@")[0] for one in (name, *compared)]
     model = str(chosen.get("model") or recipe.model_for(task, methods))
-    layers = [recipe.settings_for(model, task), given, own]
+    preset = partial(recipe.settings_for, model, task, method)
     fixed = {"model": model, "method": method, "task": task}
     first, later = (
-        StepConfig.resolve(merge(*(for_stage(layer, first=f) for layer in layers), fixed), first=f)
+        StepConfig.resolve(
+            merge(for_stage(given, first=f), for_stage(own, first=f), fixed), first=f, preset=preset
+        )
         for f in (True, False)
     )
     if first.network != later.network:
@@ -76,10 +83,9 @@ def plan_jobs(
     folder: Path,
     plan: Sequence[PlannedStep],
     configs: tuple[StepConfig, StepConfig],
-    summaries: Sequence[ImageSummary],
-    data_digest: str,
+    data: RunData,
 ) -> list[Job]:
-    first, later = configs
+    (first, later), summaries = configs, data.summaries
     for number, planned in enumerate(plan, 1):
         if not planned.images:
             classes = listed(planned.classes)
@@ -95,22 +101,43 @@ def plan_jobs(
                 most_pooled(own, dino, config.training.distinct_patches)
                 for own, config in zip(sizes, sized, strict=True)
             )
-        classes_of_all = tuple(name for planned in plan for name in planned.classes)
-        images = [
-            i for i, entry in enumerate(summaries) if not entry.classes.isdisjoint(classes_of_all)
-        ]
-        plan = [PlannedStep(classes_of_all, tuple(images))]
+        plan = [_all_at_once(plan, data)]
         sized = [sized[0].with_training(**totals)]
 
     jobs: list[Job] = []
     network = first.network.model_dump(exclude=set(first.network.for_prediction))
-    history: list[Any] = [data_digest, first.model, network]
+    history: list[Any] = [data.digest, first.model, network]
     for number, (planned, config) in enumerate(zip(plan, sized, strict=True), 1):
+        if len(planned.domains) == 1:
+            config = config.with_training(domain=planned.domains[0])
         settings = config.as_json()
         history += [planned.classes, planned.images]
         history += [{key: value for key, value in settings.items() if key not in config.sections}]
         method = [config.method_name, settings]
+        if not has_usual_first_step(config.method, first.network.family):
+            history += [*method, _source_of(config.method.objective)]
         fingerprint = digest([history, method] if jobs else history)
-        jobs.append(Job(folder / f"step-{number}", planned, config, fingerprint))
+        visited = tuple(dict.fromkeys(name for one in plan[:number] for name in one.domains))
+        jobs.append(Job(folder / f"step-{number}", planned, config, fingerprint, visited))
         history += method
     return jobs
+
+
+def _all_at_once(plan: Sequence[PlannedStep], data: RunData) -> PlannedStep:
+    """The one step of `joint`: all classes, on all images of the visited domains that show one."""
+    classes = tuple(dict.fromkeys(name for planned in plan for name in planned.classes))
+    domains = tuple(dict.fromkeys(name for planned in plan for name in planned.domains))
+    images = (
+        index
+        for index, entry in enumerate(data.summaries)
+        if not entry.classes.isdisjoint(classes)
+        and (not domains or data.image_domains[index] in domains)
+    )
+    return PlannedStep(classes, tuple(images), domains)
+
+
+def _source_of(objective: Any) -> str:
+    """A plug-in's objective as text, so that a run notices when it is edited."""
+    with suppress(OSError, TypeError):
+        return inspect.getsource(getattr(objective, "func", objective))
+    return ""

@@ -1,18 +1,16 @@
 """One run of a protocol: take the planned steps, share step 1 and reuse what is finished."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from segrow.benchmarking.domains import RunData
 from segrow.benchmarking.folders import write_result_files
 from segrow.benchmarking.jobs import Job, last_record, plan_jobs
 from segrow.benchmarking.recipes import Scenario
-from segrow.data.copies import held_out_part
 from segrow.data.dataset import Dataset
 from segrow.data.names import BACKGROUND
-from segrow.data.readers import open_split
-from segrow.data.readers.places import HELD_OUT_SPLITS, TRAINING_SPLITS
 from segrow.data.sample import Task
-from segrow.data.scan import scan_checked
 from segrow.metrics.scores import Scores, mean
 from segrow.models.folder import ModelState, load_state, save_state
 from segrow.report.subjects import RESULTS, run_subjects
@@ -23,62 +21,76 @@ from segrow.training.scoring import score_model
 from segrow.training.step import run_step
 from segrow.utils.distributed import SINGLE_PROCESS, process_group, using_group
 from segrow.utils.errors import SegrowError, listed
-from segrow.utils.files import PathLike, digest, read_json
+from segrow.utils.files import PathLike, read_json
 from segrow.utils.progress import log
 from segrow.utils.settings import Tree
 from segrow.utils.workspace import Workspace
 
 FORMAT_VERSION = 1
-HOLDOUT_RUN_LENGTH = 8
 
 
-def run_once(
-    recipe: str,
+@dataclass(frozen=True)
+class RunPlan:
+    """The data of a run, and each method's steps."""
+
+    scenario: Scenario
+    task: Task
+    holdout: int | None
+    data: RunData
+    jobs: Mapping[str, Sequence[Job]]
+    base_classes: Mapping[str, frozenset[str]]
+    """Each method's classes of step 1, which its seed may have drawn."""
+
+
+def plan_run(
     scenario: Scenario,
     configs: Mapping[str, tuple[StepConfig, StepConfig]],
-    data: PathLike,
+    source: PathLike,
     holdout: int | None,
-    workspace: Workspace,
-) -> Tree:
-    run, overwrite = workspace.out, workspace.overwrite
+    run: Path,
+) -> RunPlan:
+    """Check the data and plan every step, without writing to the folder `run`."""
     task, *others = {first.training.task for first, _ in configs.values()}
     if others:
         raise SegrowError("The methods of one run must share a task.")
-    training, held_out = open_splits(data, holdout, task)
-    classes = scenario.ordered_classes(training.classes, training.name)
+    data = RunData.open(source, scenario.domains, holdout, task)
+    classes = scenario.ordered_classes(data.training.classes, data.training.name)
     for config in (config for pair in configs.values() for config in pair):
-        config.check_classes(training.classes)
-    summaries = scan_checked(training)
-    data_digest = digest([entry.digest for entry in (*summaries, *scan_checked(held_out))])
-    shown = [entry.classes for entry in summaries]
-    if absent := [name for name in classes if not any(name in found for found in shown)]:
+        config.check_classes(data.training.classes)
+    shown = frozenset[str]().union(*(entry.classes for entry in data.summaries))
+    if absent := [name for name in classes if name not in shown]:
         log.warning("No training image shows %s.", listed(absent))
 
     jobs, base_classes = {}, {}
     for name, pair in configs.items():
-        plan = scenario.plan(shown, training, pair[0].training.seed)
-        jobs[name] = plan_jobs(run / name, plan, pair, summaries, data_digest)
+        plan = scenario.plan(data, pair[0].training.seed)
+        jobs[name] = plan_jobs(run / name, plan, pair, data)
         base_classes[name] = frozenset((BACKGROUND, *plan[0].classes))
+    return RunPlan(scenario, task, holdout, data, jobs, base_classes)
 
+
+def run_once(recipe: str, plan: RunPlan, workspace: Workspace) -> Tree:
+    run, overwrite, data, jobs = workspace.out, workspace.overwrite, plan.data, plan.jobs
     header = {
         "format_version": FORMAT_VERSION,
         "recipe": recipe,
-        "scenario": scenario.model_dump(mode="json"),
-        "task": task,
-        "holdout": holdout,
-        "data": data_digest,
+        "scenario": plan.scenario.model_dump(mode="json"),
+        "task": plan.task,
+        "holdout": plan.holdout,
+        "data": data.digest,
         "future_classes": "unlabelled in training, and not scored until they are learned",
-        "background": _background_rule(training, task),
+        "background": _background_rule(data.training, plan.task),
     }
     table = _earlier_results(run, header, [j for js in jobs.values() for j in js], overwrite)
     for name, steps in jobs.items():
-        rows = list(_run_method(steps, training, held_out, base_classes[name], workspace))
+        rows = list(_run_method(steps, data, plan.base_classes[name], workspace))
         average = mean(row["all"] for row in rows)
         table[name] = {"model": steps[0].config.model, "avg": average, "steps": rows}
         write_results(run, header | {"methods": table})
     if not process_group().rank:
         with using_group(SINGLE_PROCESS):
-            write_page(run / "report.html", run_subjects(run), held_out, read_json(run / RESULTS))
+            results = read_json(run / RESULTS)
+            write_page(run / "report.html", run_subjects(run), data.held_out, results)
     return header | {"methods": table}
 
 
@@ -90,21 +102,6 @@ def _background_rule(data: Dataset, task: Task) -> str:
     if not data.has_background:
         return "not a class: only labelled pixels are scored"
     return "not scored, and a segment on it is false" if task == "panoptic" else "a base class"
-
-
-def open_splits(data: PathLike, holdout: int | None, task: Task) -> tuple[Dataset, Dataset]:
-    training = open_split(data, None, TRAINING_SPLITS).for_task(task)
-    if holdout is None:
-        advice = "Score on a slice of the training images with --holdout 5."
-        held_out = open_split(data, None, HELD_OUT_SPLITS, advice).for_task(task)
-        return training, held_out_part(held_out, training, advice)
-    if not 2 <= holdout <= len(training):
-        raise SegrowError(f"--holdout must be from 2 to {len(training)}, the number of images.")
-    # Runs of neighbours stay together: in video, the next frame would give the answer away.
-    length = min(HOLDOUT_RUN_LENGTH, len(training) // holdout)
-    held = {index for index in range(len(training)) if index // length % holdout == holdout // 2}
-    kept = (index for index in range(len(training)) if index not in held)
-    return training.subset(kept), training.subset(sorted(held))
 
 
 def _earlier_results(run: Path, header: Tree, jobs: Sequence[Job], overwrite: bool) -> Tree:
@@ -122,11 +119,7 @@ def _earlier_results(run: Path, header: Tree, jobs: Sequence[Job], overwrite: bo
 
 
 def _run_method(
-    jobs: Sequence[Job],
-    training: Dataset,
-    held_out: Dataset,
-    base_classes: frozenset[str],
-    workspace: Workspace,
+    jobs: Sequence[Job], data: RunData, base_classes: frozenset[str], workspace: Workspace
 ) -> Iterator[Tree]:
     """Yield each step's row of results."""
     for number, job in enumerate(jobs, 1):
@@ -135,33 +128,34 @@ def _run_method(
             place = "/".join(job.folder.resolve().parts[-3:])
             logs = job.folder.parent / "logs" / f"{job.folder.name}.csv"
             checkpoint = Checkpoint(workspace, place, job.fingerprint, logs)
-            save_state(_run_job(job, before, training, held_out, checkpoint), job.folder)
+            save_state(_run_job(job, before, data, checkpoint), job.folder)
             checkpoint.discard()
         record = last_record(job.folder)
         assert record
         assert record.scores
-        scores = Scores(record.scores["metric"], record.scores["classes"], base_classes)
-        name = job.folder.parent.name
-        log.info(
-            "%s, step %d of %d: %.1f %s", name, number, len(jobs), scores.all or 0, scores.metric
-        )
-        yield (
-            record.scores
-            | scores.as_json()
-            | {
-                "added": list(record.classes),
-                "images": record.images,
-                "iterations": record.settings["iterations"],
-                "seconds": record.seconds,
-                "memory_bytes": record.memory_bytes,
-            }
-        )
+        scores, name = _grouped(record.scores, base_classes), job.folder.parent.name
+        figures = (name, number, len(jobs), scores["all"] or 0, scores["metric"])
+        log.info("%s, step %d of %d: %.1f %s", *figures)
+        known = {name for one in jobs[: number - 1] for name in one.planned.classes}
+        row = scores | {
+            "added": [name for name in record.classes if name not in known],
+            "images": record.images,
+            "iterations": record.settings["iterations"],
+            "seconds": record.seconds,
+            "memory_bytes": record.memory_bytes,
+        }
+        yield row | ({"trained_on": list(job.planned.domains)} if job.visited else {})
 
 
-def _run_job(
-    job: Job, before: Path | None, training: Dataset, held_out: Dataset, checkpoint: Checkpoint
-) -> ModelState:
-    device, data = job.config.training.device, training.subset(job.planned.images)
+def _grouped(scores: Tree, base_classes: frozenset[str]) -> Tree:
+    """Stored scores, with `base` and `new` by the protocol's step 1, even for `joint`."""
+    grouped = scores | Scores(scores["metric"], scores["classes"], base_classes).as_json()
+    domains = {name: _grouped(own, base_classes) for name, own in scores.get("domains", {}).items()}
+    return grouped | ({"domains": domains} if domains else {})
+
+
+def _run_job(job: Job, before: Path | None, run: RunData, checkpoint: Checkpoint) -> ModelState:
+    device, data = job.config.training.device, run.training.subset(job.planned.images)
     if before is None and (shared := _same_first_step(job)):
         donor = load_state(shared, device)
         donor.segmenter.network.settings = job.config.network
@@ -175,7 +169,19 @@ def _run_job(
         previous = load_state(before, device) if before else None
         state = run_step(previous, data, job.planned.classes, job.config, checkpoint=checkpoint)
         state = state.numbered(previous, data.category_ids, data.colours)
-    return state.noting(fingerprint=job.fingerprint, scores=score_model(state, held_out).as_json())
+    return state.noting(fingerprint=job.fingerprint, scores=_scores(state, run, job.visited))
+
+
+def _scores(state: ModelState, data: RunData, visited: Sequence[str]) -> Tree:
+    """With domains, each is scored, and a class's score is its mean over the `visited` ones."""
+    if not visited:
+        return score_model(state, data.held_out).as_json()
+    domains = {name: score_model(state, part) for name, part in data.held_out_domains.items()}
+    seen = [domains[name] for name in visited]
+    names = dict.fromkeys(name for scores in seen for name in scores.classes)
+    classes = {name: mean(scores.classes.get(name) for scores in seen) for name in names}
+    overall = Scores(seen[0].metric, classes, seen[0].base_classes).as_json()
+    return overall | {"domains": {name: scores.as_json() for name, scores in domains.items()}}
 
 
 def _same_first_step(job: Job) -> Path | None:

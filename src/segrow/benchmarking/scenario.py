@@ -1,7 +1,7 @@
 """Dealing a data set's images to the steps of a continual protocol."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Literal
@@ -15,6 +15,8 @@ Protocol = Literal["overlapped", "disjoint", "partitioned", "saf"]
 class PlannedStep:
     classes: tuple[str, ...]
     images: tuple[int, ...]
+    domains: tuple[str, ...] = ()
+    """The domains that the images are from, if the run has domains."""
 
 
 def group_classes(
@@ -63,6 +65,31 @@ def plan_steps(
         PlannedStep(tuple(group), tuple(i for i, steps in enumerate(chosen) if step in steps))
         for step, group in enumerate(groups)
     ]
+
+
+def plan_visits(
+    shown: Sequence[Set[str]],
+    image_domains: Sequence[str],
+    groups: Sequence[Sequence[str]],
+    visits: Sequence[str],
+    relabelled: Collection[str],
+    choose: Callable[[Sequence[Set[str]], Sequence[Sequence[str]]], list[PlannedStep]],
+) -> list[PlannedStep]:
+    """Plan steps that each visit a domain. `choose` applies the protocol within one domain.
+
+    The first visit to a `relabelled` domain also labels the known classes that the domain shows.
+    """
+    plan: dict[int, PlannedStep] = {}
+    for domain in dict.fromkeys(visits):
+        own = [s if d == domain else set() for s, d in zip(shown, image_domains, strict=True)]
+        steps = [step for step, visited in enumerate(visits) if visited == domain]
+        labelled = [list(groups[step]) for step in steps]
+        if domain in relabelled:
+            present = set[str]().union(*own)
+            labelled[0][:0] = [n for group in groups[: steps[0]] for n in group if n in present]
+        for step, planned in zip(steps, choose(own, labelled), strict=True):
+            plan[step] = replace(planned, domains=(domain,))
+    return [plan[step] for step in range(len(visits))]
 
 
 def limit_shots(

@@ -42,7 +42,8 @@ from segrow.cli.options import (
     parse_renames,
 )
 from segrow.metrics.tables import as_text, scores_table
-from segrow.report.results import results_table
+from segrow.report.plans import plan_text
+from segrow.report.results import results_tables
 from segrow.report.review import review_text
 from segrow.utils.distributed import is_follower
 from segrow.utils.errors import SegrowError
@@ -170,7 +171,10 @@ def bench(
         Path, Option("--data", metavar="DATA", help="A data set's folder or annotation file.")
     ],
     methods: Annotated[str, Option(metavar="A,B", help="A method may add @KEY=VALUE settings.")],
-    out: Out,
+    out: Annotated[Path | None, Option("--out", metavar="RUN", help="The run's folder.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only print each step's settings and estimated time.")
+    ] = False,
     holdout: Annotated[
         int | None, Option(metavar="N", help="Score on one Nth of the training split, for tuning.")
     ] = None,
@@ -190,9 +194,12 @@ def bench(
 ) -> None:
     """Run a whole protocol: every step of every method."""
     chosen = {"data": data, "methods": methods, "out": out, "holdout": holdout}
-    chosen |= {"seeds": seeds, "orders": orders}
+    chosen |= {"seeds": seeds, "orders": orders, "dry_run": dry_run}
     results = segrow.bench(recipe, **given_settings(context, chosen | {"overwrite": overwrite}))
-    print(as_text(results_table(results)))
+    if dry_run or not out:
+        print(plan_text(results))
+        return
+    print("\n\n".join(map(as_text, results_tables(results))))
     _announce_report(free_name(out.expanduser() / results.get("runs", [""])[0] / "report.html"))
 
 

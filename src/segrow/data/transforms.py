@@ -8,18 +8,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segrow.data.images import Pixels
-from segrow.data.sample import IGNORE, Sample
+from segrow.data.sample import IGNORE, Labels, Sample
 
 PADDING_COLOUR = (124, 116, 104)
+MOST_PIXELS_KEPT = 2**23
+"""A larger photo is too dear to resize for every crop, so its crops come from a smaller copy."""
 HUE_RANGE = 36
 """How far hue varies at a colour jitter of 1, in OpenCV's 180 steps."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Resized(Sample):
+    """A resized sample that keeps its original, so that a crop resamples the photo only once."""
+
+    original: Sample
+    unedited: Sample
+    """The sample as it was resized, by which later changes to its image or labels are known."""
+
+    @classmethod
+    def of(cls, original: Sample, size: tuple[int, int]) -> Sample:
+        resized = resize_sample(original, size)
+        if resized is original or original.labels.ids.size > MOST_PIXELS_KEPT:
+            return resized
+        return cls(resized.id, resized.image, resized.labels, original=original, unedited=resized)
+
+    @property
+    def source(self) -> tuple[Pixels, Labels]:
+        """The original image and labels, or else what they were replaced by."""
+        image = self.original.image if self.image is self.unedited.image else self.image
+        return image, self.original.labels if self.labels is self.unedited.labels else self.labels
 
 
 def resize_sample(sample: Sample, size: tuple[int, int]) -> Sample:
     if size == sample.labels.ids.shape:
         return sample
-    ids = resize_ids(sample.labels.ids, size)
-    return Sample(sample.id, resize_image(sample.image, size), replace(sample.labels, ids=ids))
+    image, labels = sample.source if isinstance(sample, Resized) else (sample.image, sample.labels)
+    ids = resize_ids(labels.ids, size)
+    return Sample(sample.id, resize_image(image, size), replace(labels, ids=ids))
 
 
 def resize_image(image: Pixels, size: tuple[int, int]) -> Pixels:
@@ -29,6 +54,10 @@ def resize_image(image: Pixels, size: tuple[int, int]) -> Pixels:
     shrinks = size[0] <= image.shape[0] and size[1] <= image.shape[1]
     mode = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, size[::-1], interpolation=mode))
+
+
+def scaled(size: tuple[int, ...], factor: float) -> tuple[int, int]:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
 
 
 def mirror(sample: Sample) -> Sample:
@@ -72,6 +101,8 @@ class Augmentation:
 
     def __call__(self, sample: Sample) -> Sample:
         ids = sample.labels.ids
+        if isinstance(sample, Resized) and self.scale != 1:
+            return replace(self, scale=1)(resize_sample(sample, scaled(ids.shape, self.scale)))
         room = np.array(ids.shape[::-1]) * self.scale - self.crop
         # Scaling about pixel centres moves the origin by half a pixel.
         left, top = np.round(room * self.place) - (self.scale - 1) / 2

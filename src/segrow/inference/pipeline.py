@@ -105,7 +105,10 @@ class Pipeline:
             raise SegrowError(f"At the scale {sizing.scale:g}, the photo would be too large.")
         below, right = (-side % sizing.cell for side in working)
         resized = resize_image(image, working)
-        return np.pad(resized, ((0, below), (0, right), (0, 0)), "edge"), working
+        padded = np.pad(resized, ((0, below), (0, right), (0, 0)), "edge")
+        if sizing.fill:
+            padded[working[0] :], padded[:, working[1] :] = sizing.fill, sizing.fill
+        return padded, working
 
     def features(self, photo: Pixels) -> Array:
         """(rows, columns, channels) of a photo at its working size, from a network that tiles."""

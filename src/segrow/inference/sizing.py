@@ -61,6 +61,10 @@ class Sizing:
     """If set, photos are resized by this factor, whatever `short_side` and `patches` say."""
     core: tuple[int, int] | None = None
     """If set, the most rows and columns in a tile's core, where that is under LONGEST_CORE."""
+    longest: int | None = None
+    """If set, photos that `short_side` leaves longer than this are shrunk further."""
+    fill: tuple[int, int, int] | None = None
+    """The colour of the padding. By default the photo's edge is repeated."""
 
     def working(self, size: Size) -> Size:
         """The size that a photo of `size` is resized to."""
@@ -74,6 +78,8 @@ class Sizing:
         if self.short_side:
             most = LONGEST_ENLARGED * self.short_side / np.maximum(*size) if self.enlarge else 1
             factor = np.minimum(self.short_side / np.minimum(*size), np.maximum(most, 1))
+        if self.longest:
+            factor = np.minimum(factor, self.longest / np.maximum(*size))
         height, width = (round(side * factor) for side in size)
         if not self.patches:
             return height, width

@@ -76,6 +76,10 @@ BEST_METHODS = {
 """The default method for each family of networks. None stores pixels of training images."""
 BEST_FOR_MODELS = {(LIGHT, SELECTED): "simcis-plus"}
 
+_USUAL_AT_FIRST: tuple[Objective, ...] = (
+    *(cross_entropy, unbiased_cross_entropy, new_or_not, labels_or_teacher),
+    *(mask_classification, unbiased_mask_classification, balanced_mask_classification),
+)
 _SSUL = Method(
     (Ssul,), binary_cross_entropy, {"later.freeze_batch_norm": True}, {"network.heads": "separate"}
 )
@@ -170,6 +174,13 @@ def add_method(name: str, *components: type[Component], objective: Objective | N
         raise SegrowError(f"There already is a method named '{name}'.")
     PER_PIXEL_METHODS[name] = Method(components, objective or cross_entropy)
     QUERY_METHODS[name] = _for_queries(*components, objective=objective or mask_classification)
+
+
+def has_usual_first_step(method: Method, family: str) -> bool:
+    """Whether the method's objective, without a teacher, is the usual one of its `family`."""
+    if family == SEPARATE:
+        return method.objective is binary_cross_entropy
+    return method.objective in _USUAL_AT_FIRST
 
 
 def methods_for(family: str) -> dict[str, Method]:

@@ -60,6 +60,8 @@ class Step:
     """Makes one pass over `samples` in augmented batches, for statistics. Each process sees all."""
     components: Sequence["Component"] = ()
     """All components of the step's method."""
+    domain: str = ""
+    """The name of the kind of images that the step brings."""
 
     def component(self, kind: type[Kind]) -> Kind | None:
         return next((one for one in self.components if isinstance(one, kind)), None)
@@ -164,7 +166,8 @@ class Forward:
 def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
     settings = step.student.part(Decoder).settings
     class_weight = batch.class_weight or (4 if settings.selects else 2)
-    return match(output, batch.ids, batch.rows, class_weight, settings.points, batch.generator(0))
+    draw = (settings.points, batch.generator(0))
+    return match(output, batch.ids, batch.rows, class_weight, *draw, bilinear=settings.as_released)
 
 
 class Component:

@@ -35,8 +35,11 @@ def mask_classification(
 ) -> Tensor:
     """Mask2Former's class, mask and box losses, on the queries that match a segment."""
     output, matching = forward.student, forward.matching(batch)
-    points = step.student.part(Decoder).settings.points
-    losses = supervised_losses(output, batch.ids, matching, points, batch.generator(1), class_loss)
+    settings = step.student.part(Decoder).settings
+    draw = (settings.points, batch.generator(1))
+    losses = supervised_losses(
+        output, batch.ids, matching, *draw, class_loss, bilinear=settings.as_released
+    )
     if output.penalty is not None:
         losses["penalty"] = output.penalty
     return torch.stack(list(losses.values())).sum()

@@ -12,7 +12,7 @@ from segrow.data.images import Colour
 from segrow.inference.pictures import as_jpeg
 from segrow.metrics.tables import figure
 from segrow.report import charts
-from segrow.report.results import caption, results_table
+from segrow.report.results import caption, results_tables
 from segrow.report.review import METRICS, advice, cost, headline, review_key, review_table
 from segrow.utils.errors import listed
 
@@ -75,6 +75,12 @@ class Section:
         metric = METRICS[last["metric"]]
         if len(self.steps) == 1 or "classes" not in first:
             return f"It scores {figure(last['all'])} {metric} over {len(last['classes'])} classes."
+        if domains := first.get("domains"):
+            scores = (
+                f"{name} went from {figure(own['all'])} to {figure(last['domains'][name]['all'])}"
+                for name, own in domains.items()
+            )
+            return f"In {metric} from its first step to its last, {listed(list(scores))}."
         new = [name for name in last["classes"] if name not in first["classes"]]
         return f"It learned {listed(new)} to {figure(last['new'])} {metric}. " + cost(
             first["classes"], last["classes"]
@@ -109,7 +115,7 @@ def render(
         title=title or (results["recipe"] if results else ", ".join(s.name for s in sections)),
         opening=opening,
         sections=sections,
-        table=results and results_table(results),
+        tables=results_tables(results) if results else [],
         caption=results and caption(results),
         charts=[*_charts(sections)],
         frame=charts,
@@ -124,14 +130,21 @@ def _charts(sections: Sequence[Section]) -> Iterator[charts.Chart]:
         if all(step.get("all") is not None for step in s.steps) and not s.review
     }
     if (most := max((len(section.steps) for section in scored.values()), default=0)) > 1:
-        lines = {
-            k: [
-                (number, step["all"])
-                for number, step in enumerate([*s.steps] * (most if s.is_joint else 1), 1)
-            ]
-            for k, s in scored.items()
+        steps = {
+            k: [*enumerate([*s.steps] * (most if s.is_joint else 1), 1)] for k, s in scored.items()
         }
+        lines = {k: [(number, step["all"]) for number, step in own] for k, own in steps.items()}
         yield charts.chart("Score on the classes learned so far", "step", lines, whole=True)
+        for name in dict.fromkeys(
+            d for s in scored.values() for d in s.steps[0].get("domains", ())
+        ):
+            lines = {
+                k: [(number, step["domains"][name]["all"] or 0) for number, step in own]
+                for k, own in steps.items()
+                if all(name in step.get("domains", ()) for _, step in own)
+            }
+            if lines:
+                yield charts.chart(f"Score in the domain {name}", "step", lines, whole=True)
     if len(scored) > 1:
         last = {k: section.steps[-1] for k, section in scored.items()}
         memory = {k: [(step["memory_bytes"] / 1e6, step["all"])] for k, step in last.items()}

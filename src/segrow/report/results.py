@@ -24,15 +24,11 @@ LATEX_WORDS = {
 def results_table(results: Mapping[str, Any]) -> Table:
     """Each method's last step, then what the paper published for the recipe."""
     first, *later = results["scenario"]["steps"]
-    spans = (f"1-{first}", f"{first + 1}-{first + sum(later)}" if later else "new")
+    spans = (f"1-{first}", f"{first + 1}-{first + sum(later)}" if sum(later) else "new")
     rows: list[tuple[str, ...]] = [("method", *spans, *GROUPS[2:], "memory kB", "seconds")]
     for name, method in results["methods"].items():
         last, spread = method["steps"][-1] | {"avg": method["avg"]}, method.get("spread", {})
-        scores = (
-            figure(last[group])
-            + (f" ± {spread[group]:.1f}" if spread.get(group) is not None else "")
-            for group in GROUPS
-        )
+        scores = (_with_spread(last[group], spread.get(group)) for group in GROUPS)
         seconds = sum(step["seconds"] for step in method["steps"])
         rows.append((name, *scores, f"{last['memory_bytes'] / 1000:.0f}", f"{seconds:.0f}"))
     for row in csv.DictReader(PUBLISHED.read_text(encoding="utf-8").splitlines()):
@@ -43,6 +39,27 @@ def results_table(results: Mapping[str, Any]) -> Table:
     return rows
 
 
+def domain_table(results: Mapping[str, Any]) -> Table:
+    """Each domain's score after each step of each method. It is empty if the run has no domains."""
+    domains, rows = [*results["scenario"].get("domains", ())], list[tuple[str, ...]]()
+    for name, method in results["methods"].items() if domains else ():
+        for number, step in enumerate(method["steps"], 1):
+            is_last = number == len(method["steps"])
+            spread = method.get("spread", {}).get("domains", {}) if is_last else {}
+            scores = (_with_spread(step["domains"][d]["all"], spread.get(d)) for d in domains)
+            rows.append((name, str(number), " and ".join(step["trained_on"]), *scores))
+    return [("method", "step", "trained on", *domains), *rows] if rows else []
+
+
+def results_tables(results: Mapping[str, Any]) -> list[Table]:
+    """The table of methods and, if the run has domains, theirs."""
+    return [table for table in (results_table(results), domain_table(results)) if table]
+
+
+def _with_spread(score: float | None, spread: float | None) -> str:
+    return figure(score) + ("" if spread is None else f" ± {spread:.1f}")
+
+
 def caption(results: Mapping[str, Any]) -> str:
     runs, slice_of = len(results.get("runs", [None])), results["holdout"]
     return " ".join(
@@ -51,6 +68,7 @@ def caption(results: Mapping[str, Any]) -> str:
             "PQ" if results["task"] == "panoptic" else "mIoU",
             f"on one in {slice_of} training images." if slice_of else "on the held-out split.",
             f"Mean and standard deviation of {runs} runs." if runs > 1 else "One run.",
+            *["Scores are means over the domains so far."] * ("domains" in results["scenario"]),
             f"Future classes are {results['future_classes']}.",
             f"Background is {results['background']}.",
         ]
@@ -62,7 +80,7 @@ def exported(results: Mapping[str, Any]) -> dict[str, str]:
     table, words = results_table(results), caption(results)
     # A spreadsheet would read "1-7" as a date.
     header = ("method", *GROUPS, *table[0][5:])
-    plain = [[_markdown(cell) for cell in row] for row in table]
+    plain = (as_text([[*map(_markdown, row)] for row in one]) for one in results_tables(results))
     head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in table)
     latex = [
         r"\begin{table}",
@@ -71,7 +89,7 @@ def exported(results: Mapping[str, Any]) -> dict[str, str]:
         *(r"\hline", head, r"\hline", *body, r"\hline"),
         *(r"\end{tabular}", r"\end{table}", ""),
     ]
-    markdown = f"{as_text(plain)}\n\n{_markdown(words)}\n"
+    markdown = "\n\n".join([*plain, _markdown(words)]) + "\n"
     return {".md": markdown, ".csv": as_csv([header, *table[1:]]), ".tex": "\n".join(latex)}
 
 

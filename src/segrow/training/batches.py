@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 
+from segrow.data.released_augmentation import Mask2FormerAugmentation
 from segrow.data.sample import Sample
 from segrow.data.transforms import Augmentation, mirror
 from segrow.methods.base import Batch, Component
@@ -118,12 +119,11 @@ class CropBatches(BatchSource):
         sample = samples[self._epoch_order(epoch, len(samples))[position]]
         rng = self._step_rng(COMPANION, draw)
         views = [sample, *(source.companion(sample, rng) for source in sources)]
-        augment = Augmentation.draw(
-            self._step_rng(AUGMENTATION, draw),
-            settings.crop,
-            settings.scales,
-            settings.jitter,
-            settings.colour_jitter,
+        rng, crop, scales = self._step_rng(AUGMENTATION, draw), settings.crop, settings.scales
+        augment = (
+            Mask2FormerAugmentation.draw(rng, crop, scales)
+            if settings.augmentation == "mask2former"
+            else Augmentation.draw(rng, crop, scales, settings.jitter, settings.colour_jitter)
         )
         if self._student.network.input_side:
             # Two views of each image are few enough for their features to be cached.

@@ -1,7 +1,7 @@
 """The settings of one training step, resolved from defaults, presets and the user's choices."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Annotated, Any, Literal
@@ -37,6 +37,8 @@ class TrainingSettings(Settings):
 
     task: Task = "semantic"
     seed: int = Field(0, ge=0, lt=2**32)
+    domain: str = Field("", exclude_if=lambda name: not name)
+    """Names the kind of the step's images, such as `night`. `graft` keeps each kind in memory."""
     iterations: PositiveInt | None = None
     """The number of updates. By default enough for `epochs`, and at least `fewest_iterations`."""
     fewest_iterations: PositiveInt = 120
@@ -48,6 +50,11 @@ class TrainingSettings(Settings):
     """The factor by which photos are resized. By default the network's own sizing decides, unless
     that would shrink a class's objects below a patch."""
     scales: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.5)
+    augmentation: Literal["usual", "mask2former"] = Field(
+        "usual", exclude_if=lambda kind: kind == "usual"
+    )
+    """With `mask2former`, as in its code: the short side is the crop times one of the tenths within
+    `scales`, colours vary as SSD's do whatever the jitters are, and padding is below and right."""
     jitter: float = Field(0.3, ge=0, lt=1)
     """How far brightness and contrast vary."""
     colour_jitter: float = Field(0, ge=0, le=1)
@@ -70,8 +77,9 @@ class TrainingSettings(Settings):
     """The backbone's learning rate, as a multiple of `learning_rate`."""
     classifier_rate: PositiveFloat = 1
     weight_decay: float = Field(1e-4, ge=0)
-    decay_vectors: bool = True
-    """Whether weight decay also applies to norms, biases and embeddings."""
+    decay_vectors: bool | Literal["biases"] = True
+    """Whether weight decay also applies to norms, biases and embeddings. With `biases`, as in
+    Mask2Former's code, it spares only the norms and the query decoder's embeddings."""
     clip_norm: PositiveFloat | None = None
     warmup: float = Field(0.05, ge=0, lt=1)
     """The share of the iterations over which the learning rate rises."""
@@ -107,8 +115,18 @@ class StepConfig:
     training: TrainingSettings
 
     @classmethod
-    def resolve(cls, given: Mapping[str, Any], *, first: bool) -> "StepConfig":
-        """Check `given` and fill in the rest. A method's own settings win over `given`."""
+    def resolve(
+        cls,
+        given: Mapping[str, Any],
+        *,
+        first: bool,
+        preset: Callable[[str], Tree] = lambda family: {},
+    ) -> "StepConfig":
+        """Check `given` and fill in the rest.
+
+        From the weakest: the defaults and their tuning, a recipe's `preset` for the network's
+        family, `given`, and the settings that define the method.
+        """
         tree = merge(given)
         asked = tree.pop("method", None)
         model = str(tree.pop("model", default_model(tree.get("task"), [str(asked)])))
@@ -120,16 +138,17 @@ class StepConfig:
             return merge(*staged, tree)
 
         # The method depends on the network's family, and may change that to a related one.
-        usual = _family(architecture, layered())
+        usual = _family(architecture, layered(preset("")))
         method_name = str(asked or best_method(model, usual))
-        family = _family(architecture, layered(method_defaults(method_name, usual)))
+        family = _family(architecture, layered(method_defaults(method_name, usual), preset("")))
         # A family that does not exist comes from a bad setting, which validation names.
         method = find_method(method_name, family) if family in BEST_METHODS else Method()
         chosen = layered(
-            *(one for kind in method.components for one in tuned(kind.tuning, model, family)),
             architecture.by_family.get(family, {}),
+            *(one for kind in method.components for one in tuned(kind.tuning, model, family)),
             method.defaults,
             *tuned(method.tuning, model, family),
+            preset(family),
         )
         chosen = merge(chosen, for_stage(merge(method.settings), first=first))
         values = dict(validate(_schema(architecture), chosen, ("model", "method")))

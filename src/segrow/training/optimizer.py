@@ -10,6 +10,7 @@ from segrow.training.config import TrainingSettings
 
 POLY_POWER = 0.9
 MOMENTUM = 0.9
+NORMS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
 
 
 def rate_factor(settings: TrainingSettings, iteration: int) -> float:
@@ -27,7 +28,7 @@ def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.
     multiples |= dict.fromkeys(network.class_parameters(), settings.classifier_rate)
     alike: dict[tuple[float, bool], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
-        decays = settings.decay_vectors or not (parameter.dim() < 2 or name.endswith("embedding"))
+        decays = _decays(network, name, settings)
         if parameter.requires_grad:
             alike.setdefault((multiples.get(parameter, 1), decays), []).append(parameter)
     groups: list[dict[str, Any]] = [
@@ -42,3 +43,12 @@ def make_optimizer(network: Network, settings: TrainingSettings) -> torch.optim.
         return torch.optim.AdamW(groups, fused=True)
     nesterov = settings.optimizer == "nesterov"
     return torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=nesterov, fused=True)
+
+
+def _decays(network: Network, name: str, settings: TrainingSettings) -> bool:
+    """Whether weight decay applies to the parameter of that name."""
+    if settings.decay_vectors == "biases":
+        is_norm = isinstance(network.get_submodule(name.rpartition(".")[0]), NORMS)
+        return not (is_norm or (name.startswith("decoder.") and name.endswith("embedding")))
+    is_vector = network.get_parameter(name).dim() < 2 or name.endswith("embedding")
+    return settings.decay_vectors or not is_vector

@@ -10,7 +10,7 @@ from functools import partial
 from segrow.data.dataset import Dataset
 from segrow.data.photo_sets import measured, rendered
 from segrow.data.sample import LazySamples, Sample
-from segrow.data.transforms import resize_sample
+from segrow.data.transforms import Resized, resize_sample
 from segrow.inference.sizing import Sizing
 from segrow.methods.base import Component, Step, step_rng
 from segrow.models.backbones import used_revision
@@ -74,7 +74,15 @@ def run_step(
     own = _working_samples(data, sizing, source.sample_cache_bytes)
     batches = source(student, own, settings, partial(step_rng, settings.seed, number))
     step = Step(
-        number, tuple(classes), own, student, teacher, settings.seed, batches.epoch, components
+        number,
+        tuple(classes),
+        own,
+        student,
+        teacher,
+        settings.seed,
+        batches.epoch,
+        components,
+        settings.domain,
     )
 
     # The memory of a method that is not in use now is carried along for later.
@@ -154,8 +162,10 @@ def _working_samples(data: Dataset, sizing: Sizing, room: int) -> Sequence[Sampl
         if index in cache:
             return cache[index]
         sample = data[index]
-        sample = resize_sample(sample, sizing.working(sample.image.shape[:2]))
-        room -= sample.image.nbytes + sample.labels.ids.nbytes
+        resize = resize_sample if sizing.square or sizing.patches else Resized.of
+        sample = resize(sample, sizing.working(sample.image.shape[:2]))
+        held = (sample, sample.original) if isinstance(sample, Resized) else (sample,)
+        room -= sum(one.image.nbytes + one.labels.ids.nbytes for one in held)
         if room > 0:
             cache[index] = sample
         return sample

@@ -1,20 +1,22 @@
 """Recipes: a protocol, a class order and the settings to run them with."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from segrow.benchmarking.domains import Domain, RunData
 from segrow.benchmarking.scenario import (
     PlannedStep,
     Protocol,
     group_classes,
     limit_shots,
     plan_steps,
+    plan_visits,
 )
-from segrow.data.dataset import Dataset
 from segrow.data.names import find_classes
 from segrow.data.sample import Task
 from segrow.methods import default_model
@@ -30,8 +32,8 @@ class Scenario(Settings):
     protocol: Protocol
     classes: Names = ()
     """The classes in the order of learning. By default, the data set's own."""
-    steps: tuple[PositiveInt, ...] = Field(min_length=1)
-    """How many classes each step adds."""
+    steps: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    """How many classes each step adds. A step that brings a new domain may add none."""
     order: str | None = None
     """The name of an entry of `orders`, by which the classes are rearranged."""
     orders: dict[str, tuple[int, ...]] = Field(default_factory=dict, exclude=True)
@@ -44,14 +46,38 @@ class Scenario(Settings):
     """The classes of step 1 that no later image shows, in the saf protocol."""
     shots: PositiveInt | None = Field(None, exclude_if=lambda shots: shots is None)
     """Each later step gets at most this many images of each of its classes, drawn by the seed."""
+    domains: dict[str, Domain] = Field(default_factory=dict, exclude_if=lambda given: not given)
+    """Kinds of images by name, which are scored apart."""
+    visits: Names = Field((), exclude_if=lambda given: not given)
+    """The domain that each step trains on."""
 
-    def plan(self, shown: Sequence[Set[str]], data: Dataset, seed: int) -> list[PlannedStep]:
-        """Each step's classes and images. `shown` holds the classes that each image shows."""
-        classes = self.ordered_classes(data.classes, data.name)
+    @model_validator(mode="after")
+    def _every_step_has_labels(self) -> Self:
+        if len(self.visits) != len(self.steps) * bool(self.domains):
+            raise ValueError("visits must name one of the domains for each step")
+        if strays := [name for name in self.visits if name not in self.domains]:
+            raise ValueError(f"visits names {strays[0]}, which is not among the domains")
+        if self.domains and self.protocol == "saf":
+            raise ValueError("the saf protocol takes no domains")
+        relabelling = {self.visits.index(n) for n in self._relabelled() if n in self.visits} - {0}
+        for step, size in enumerate(self.steps):
+            if not size and step not in relabelling:
+                raise ValueError(f"step {step + 1} adds no class, and labels none in a new domain")
+        return self
+
+    def _relabelled(self) -> list[str]:
+        return [name for name, domain in self.domains.items() if domain.labels == "all"]
+
+    def plan(self, data: RunData, seed: int) -> list[PlannedStep]:
+        """Each step's classes and images."""
+        classes = self.ordered_classes(data.training.classes, data.training.name)
+        shown = [entry.classes for entry in data.summaries]
         order_seed = seed if self.order_seed is None else self.order_seed
         groups = group_classes(classes, self.steps, self.shuffle_from, order_seed)
         exclusive = find_classes(self.exclusive, classes, "the recipe")
-        plan = plan_steps(shown, groups, self.protocol, seed, exclusive)
+        choose = partial(plan_steps, protocol=self.protocol, seed=seed, exclusive=exclusive)
+        visits = (data.image_domains, groups, self.visits, self._relabelled(), choose)
+        plan = plan_visits(shown, *visits) if self.domains else choose(shown, groups)
         return limit_shots(plan, shown, self.shots, seed) if self.shots else plan
 
     def in_order(self, number: int) -> "Scenario":
@@ -89,7 +115,10 @@ class Recipe(Settings):
     task: Task = "semantic"
     model: str | dict[Task, str] | None = None
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Settings under a pattern for "model" or "model/task", with sections `first` and `later`."""
+    """Settings under a pattern for "model", "model/task" or "model/task/family", each with
+    sections `first` and `later`."""
+    methods: dict[str, dict[str, dict[str, Any]]] = Field(default_factory=dict)
+    """More such settings for single methods, such as a baseline's own schedule. They win."""
 
     def model_for(self, task: Task, methods: Sequence[str]) -> str:
         named = self.model.get(task) if isinstance(self.model, dict) else self.model
@@ -100,14 +129,16 @@ class Recipe(Settings):
             raise SegrowError("'scenario' is a section. Write scenario.protocol=disjoint, for one.")
         return validate(Scenario, merge(self.scenario, changes))
 
-    def settings_for(self, model: str, task: Task) -> Tree:
-        return merge(
-            *(
-                tree
-                for pattern, tree in self.settings.items()
-                if fnmatchcase(f"{model}/{task}" if "/" in pattern else model, pattern)
-            )
-        )
+    def settings_for(self, model: str, task: Task, method: str = "", family: str = "") -> Tree:
+        """The recipe's settings for method `a` or `a+b`, on a network of that `family`."""
+        tables = [self.settings, *(self.methods.get(part, {}) for part in method.split("+"))]
+        layers = [
+            tree
+            for table in tables
+            for pattern, tree in table.items()
+            if fnmatchcase("/".join((model, task, family)[: 1 + pattern.count("/")]), pattern)
+        ]
+        return merge(*layers)
 
 
 def recipe_names() -> list[str]:

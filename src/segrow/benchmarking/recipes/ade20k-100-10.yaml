@@ -2,24 +2,67 @@
 model: {panoptic: mask2former-r50, semantic: mask2former-r101}
 settings:
   mask2former-r*:
-    network: {enlarge: true}
+    network: {enlarge: true, as_released: true}
+    augmentation: mask2former
     scales: [0.5, 2]
-    jitter: 0.5
-    colour_jitter: 0.5
+    decay_vectors: biases
     warmup: 0
     batch_size: 8
     vq: {per_image: 1}
-    first: {iterations: 160000, learning_rate: 0.0001, drops: [0.84375, 0.9375]}
-    later: {iterations: 10000, learning_rate: 0.00005, drops: [0.85, 0.95]}
+    first: {iterations: 160000, learning_rate: 0.0001}
+    later: {iterations: 10000, learning_rate: 0.00005}
   mask2former-r*/panoptic:
-    network: {short_side: 640, threshold: 0.3}
-    class_weight: 4
+    network: {short_side: 640}
     crop: 640
   mask2former-r*/semantic:
     network: {short_side: 512}
-    class_weight: 2
     crop: 512
     csl: {decoder_weight: 2, decoder_temperature: 4}
+  # SimCIS's own decoder. The other forms keep their class weights, thresholds and poly schedule.
+  mask2former-r*/*/selected-query:
+    network: {class_room: 150}
+    first: {drops: [0.84375, 0.9375]}
+    later: {drops: [0.85, 0.95]}
+  mask2former-r*/panoptic/selected-query:
+    network: {threshold: 0.3}
+    class_weight: 4
+  mask2former-r*/semantic/selected-query:
+    class_weight: 2
+  # CoMFormer's network, on which MiB and PLOP run too: 400 iterations a class.
+  mask2former-r*/*/exclusive-query:
+    later: {iterations: 4000}
+  mask2former-r*/semantic/exclusive-query:
+    batch_size: 16
+  # ECLIPSE: 1,600 iterations a class.
+  mask2former-r*/*/prompted-query:
+    network: {prompts: 1}
+    later: {iterations: 16000, learning_rate: 0.0005}
+  mask2former-r*/panoptic/prompted-query:
+    network: {no_object_scales: [0.4, 0.5]}
+  mask2former-r*/semantic/prompted-query:
+    network: {no_object_scales: [0.1, 0.7]}
+    later: {learning_rate: 0.001}
+  # The per-pixel baselines of Table 3 have MiB's network and schedule.
+  deeplabv3-*:
+    network: {decoder: false, output_stride: 16, width: 256, short_side: null}
+    crop: 512
+    scales: [0.5, 2]
+    jitter: 0
+    optimizer: nesterov
+    backbone_rate: 1
+    classifier_rate: 1
+    warmup: 0
+    freeze_batch_norm: false
+    balance: 0
+    batch_size: 24
+    epochs: 60
+    first: {learning_rate: 0.01}
+    later: {learning_rate: 0.001}
+    pod: {weight: 0.001, logit_weight: 0.00001}
+  deeplabv3-*/*/separate-head:
+    first: {backbone_rate: 0.1}
+    later: {learning_rate: 0.05, epochs: 100, warmup: 0.1}
+    ssul_memory: {samples: 300}
 scenario:
   protocol: overlapped
   steps: [100, 10, 10, 10, 10, 10]

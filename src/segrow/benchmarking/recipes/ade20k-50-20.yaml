@@ -6,3 +6,7 @@ scenario:
 settings:
   mask2former-r*:
     later: {iterations: 20000}
+  mask2former-r*/*/exclusive-query:
+    later: {iterations: 8000}
+  mask2former-r*/*/prompted-query:
+    later: {iterations: 32000}

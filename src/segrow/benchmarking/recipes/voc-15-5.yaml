@@ -21,3 +21,6 @@ settings:
     epochs: 30
     first: {learning_rate: 0.01}
     later: {learning_rate: 0.001}
+  deeplabv3-r101/*/separate-head:
+    first: {backbone_rate: 0.1}
+    later: {learning_rate: 0.01, epochs: 50}

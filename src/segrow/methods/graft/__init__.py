@@ -45,7 +45,7 @@ class Graft(Component):
         self._settle_sizes(memory["kilobytes"].tolist())
 
     def memory(self) -> dict[str, Tensor]:
-        return vars(self.store) | {"kilobytes": torch.tensor(self._sizes)} if self.store else {}
+        return self.store.tensors() | {"kilobytes": torch.tensor(self._sizes)} if self.store else {}
 
     def forget(self, rows: Sequence[int], names: Mapping[str, str]) -> None:
         assert self.store
@@ -78,14 +78,15 @@ class Graft(Component):
         store, taken = self.store, torch.zeros(len(step.student.rows), dtype=torch.long)
         features, all_rows = [], []
         for own, rows in self._random_patches(step):
-            store = store or FeatureMemory.empty(own)
+            store = store or FeatureMemory.empty(own, step.domain)
+            store = store if store.has_domain(step.domain) else store.with_domain(own, step.domain)
             room = (self._quotas(step, store) - taken)[rows]
             kept = (rows != IGNORED_ROW) & (places_in_class(rows) < room)
             taken += rows[kept].bincount(minlength=len(taken))
             features.append(own[kept])
             all_rows.append(rows[kept])
         assert store
-        grown = store.with_more(torch.cat(features), torch.cat(all_rows), len(samples))
+        grown = store.with_more(torch.cat(features), torch.cat(all_rows), len(samples), step.domain)
         self.store = grown.within(self._quotas(step, store))
 
     def _random_patches(self, step: Step) -> Iterator[tuple[Tensor, Tensor]]:

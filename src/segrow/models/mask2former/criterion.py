@@ -1,6 +1,6 @@
 """The supervised losses of matched queries, each summed over the decoder's outputs."""
 
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.class_losses import CLASS_LOSSES, ClassLoss
 from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.geometry import generalised_iou, ids_at, values_at
+from segrow.models.mask2former.geometry import generalised_iou, ids_at, masks_at, values_at
 from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
     BOX_WEIGHT,
@@ -22,6 +22,15 @@ from segrow.models.mask2former.matcher import (
 OVERSAMPLING, UNCERTAIN_SHARE = 3, 0.75
 
 
+class Compared(NamedTuple):
+    """Matched masks and their targets at some places. Each part is (pairs, P)."""
+
+    logits: Tensor
+    targets: Tensor
+    under: Tensor
+    """The label's id at each place."""
+
+
 def supervised_losses(
     output: QueryOutput,
     ids: Tensor,
@@ -29,14 +38,16 @@ def supervised_losses(
     point_count: int,
     generator: torch.Generator,
     class_loss: ClassLoss | None = None,
+    *,
+    bilinear: bool = False,
 ) -> dict[str, Tensor]:
     """The weighted losses. IGNORE pixels do not count, and UNLABELLED ones are in no mask."""
     pairs, count = (matching.layer, matching.image, matching.query), matching.segment_count
     rows = torch.zeros_like(output.logits[..., 0], dtype=torch.long).index_put(pairs, matching.row)
     exclusive = output.form == "exclusive"
     compare = _compared_exclusively if exclusive else _compared
-    logits, under = compare(output, ids, matching, point_count, generator)
-    valid, targets = (under != IGNORE).float(), (under == matching.segment[:, None]).float()
+    logits, targets, under = compare(output, ids, matching, point_count, generator, bilinear)
+    valid = (under != IGNORE).float()
     if exclusive:
         entropy, masks = -targets * logits, logits.exp() * valid
     else:
@@ -61,42 +72,68 @@ def supervised_losses(
 
 
 def _compared(
-    output: QueryOutput, ids: Tensor, matching: Matching, count: int, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """The logits (pairs, P) of the matched masks alone, and the ids at the same places."""
+    output: QueryOutput,
+    ids: Tensor,
+    matching: Matching,
+    count: int,
+    generator: torch.Generator,
+    bilinear: bool,
+) -> Compared:
+    """The logits of the matched masks alone."""
     features = output.inputs.mask_features
     embeddings = output.embeddings[matching.layer, matching.image, matching.query]
     by_image = zip(embeddings.split(matching.pairs_by_image), to_tokens(features), strict=True)
     if ids.shape[1:] == features.shape[2:]:  # Labels on the masks' own grid need no sampling.
         logits = torch.cat([own @ cells.T for own, cells in by_image]).float()
-        return logits, ids.flatten(1)[matching.image]
+        under = ids.flatten(1)[matching.image]
+        return Compared(logits, (under == matching.segment[:, None]).float(), under)
     masks = ((cells @ own.T).T.unflatten(1, features.shape[2:]) for own, cells in by_image)
-    sampled, under = zip(*map(partial(_sample, count, generator), masks, ids), strict=True)
-    return torch.cat(sampled), torch.cat(under)
+    images = zip(masks, ids, matching.segment.split(matching.pairs_by_image), strict=True)
+    parts = [_sample(*image, count, generator, bilinear) for image in images]
+    return Compared(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _compared_exclusively(
-    output: QueryOutput, ids: Tensor, matching: Matching, count: int, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
+    output: QueryOutput,
+    ids: Tensor,
+    matching: Matching,
+    count: int,
+    generator: torch.Generator,
+    bilinear: bool,
+) -> Compared:
     """The log of each matched mask's share among all queries, at points drawn uniformly."""
     points = torch.rand(len(ids), count, 2, generator=generator, device=ids.device)
-    features = values_at(output.inputs.mask_features, points)
+    features = values_at(output.inputs.mask_features, points, fade=bilinear)
     shares = (output.embeddings @ features).float().log_softmax(dim=2)
     matched = shares[matching.layer, matching.image, matching.query]
-    return matched, ids_at(ids, points)[matching.image]
+    images = zip(
+        ids[:, None], points[:, None], matching.segment.split(matching.pairs_by_image), strict=True
+    )
+    targets = [masks_at(own, at, wanted[None], bilinear=bilinear)[0] for own, at, wanted in images]
+    return Compared(matched, torch.cat(targets), ids_at(ids, points)[matching.image])
 
 
 def _sample(
-    count: int, generator: torch.Generator, maps: Tensor, ids: Tensor
-) -> tuple[Tensor, Tensor]:
+    maps: Tensor,
+    ids: Tensor,
+    segments: Tensor,
+    count: int,
+    generator: torch.Generator,
+    bilinear: bool,
+) -> Compared:
     """`count` points for each of an image's masks (n, h, w): mostly where its logit is nearest 0.
 
     They all choose from one draw, which leaves each one's expected loss as it is.
     """
     uncertain, tried = int(UNCERTAIN_SHARE * count), OVERSAMPLING * count
     points = torch.rand(1, tried + count - uncertain, 2, generator=generator, device=maps.device)
-    logits = values_at(maps[None], points)[0].contiguous()
+    logits = values_at(maps[None], points, fade=bilinear)[0].contiguous()
     chosen = logits.detach()[:, :tried].abs().topk(uncertain, largest=False, sorted=False).indices
     anywhere = torch.arange(tried, points.shape[1], device=maps.device).expand(len(maps), -1)
     chosen = torch.cat([chosen, anywhere], dim=1)
-    return logits.gather(1, chosen), ids_at(ids[None], points).take(chosen)
+    under = ids_at(ids[None], points).take(chosen)
+    if bilinear:
+        targets = masks_at(ids[None], points, segments[None], bilinear=True)[0].gather(1, chosen)
+    else:
+        targets = (under == segments[:, None]).float()
+    return Compared(logits.gather(1, chosen), targets, under)

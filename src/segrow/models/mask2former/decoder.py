@@ -51,12 +51,14 @@ class QueryOutput(NamedTuple):
     """L of (B, N, D): the normalised queries."""
     penalty: Tensor | None = None
     """A term of the training loss that needs no labels."""
+    spare_rows: int = 0
+    """How many of the last logits are for future classes, which are trained but not predicted."""
 
 
 class Decoder(nn.Module):
     def __init__(self, settings: Mask2FormerSettings, level_count: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.spare_rows = settings, 0
         self.level_embedding = nn.Parameter(torch.randn(level_count, settings.width))
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
         self.norm = nn.LayerNorm(settings.width)

@@ -1,5 +1,7 @@
 """Boxes and point samples. Boxes are (centre x, centre y, width, height) in [0, 1]."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
@@ -31,10 +33,15 @@ def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / union - (hull - union) / hull
 
 
-def values_at(maps: Tensor, points: Tensor) -> Tensor:
-    """Bilinear samples (B, C, P) of maps (B, C, h, w) at points (B, P, 2), as (x, y) in [0, 1)."""
+def values_at(maps: Tensor, points: Tensor, *, fade: bool = False) -> Tensor:
+    """Bilinear samples (B, C, P) of maps (B, C, h, w) at points (B, P, 2), as (x, y) in [0, 1).
+
+    Beyond the outermost cells' centres the values stay as they are, or `fade` towards zero.
+    """
     size = size_of(maps)
-    axes = [(points[..., i] * size[1 - i] - 0.5).clamp(0, size[1 - i] - 1) for i in (0, 1)]
+    axes = [points[..., i] * size[1 - i] - 0.5 for i in (0, 1)]
+    if not fade:
+        axes = [axis.clamp(0, size[1 - i] - 1) for i, axis in enumerate(axes)]
     places = torch.stack(axes, dim=-1)[:, :, None, None, None]
     weights = torch.ones_like(places[..., 0])
     return sample_levels(to_tokens(maps)[:, :, None], [size], places, weights).mT
@@ -45,6 +52,24 @@ def ids_at(ids: Tensor, points: Tensor) -> Tensor:
     _, height, width = ids.shape
     x, y = (points[..., 0] * width).long(), (points[..., 1] * height).long()
     return ids.flatten(1).gather(1, y.clamp(max=height - 1) * width + x.clamp(max=width - 1))
+
+
+def masks_at(ids: Tensor, points: Tensor, segments: Tensor, *, bilinear: bool) -> Tensor:
+    """The masks (B, S, P) of `segments` (B or 1, S) in ids (B, H, W), at points (B, P, 2).
+
+    They are read at the nearest pixel, or else bilinearly and fading to zero beyond the border.
+    """
+    if not bilinear:
+        return (ids_at(ids, points)[:, None] == segments[..., None]).float()
+    _, height, width = ids.shape
+    places = torch.stack([points[..., 0] * width, points[..., 1] * height]) - 0.5
+    low, flat, masks = places.floor(), ids.flatten(1), points.new_zeros(())
+    for x, y in product((low[0], low[0] + 1), (low[1], low[1] + 1)):
+        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        weights = (1 - (places[0] - x).abs()) * (1 - (places[1] - y).abs()) * inside
+        under = flat.gather(1, (y.long() * width + x.long()) * inside)
+        masks = masks + (under[:, None] == segments[..., None]) * weights[:, None]
+    return masks
 
 
 def _area(sides: Tensor) -> Tensor:

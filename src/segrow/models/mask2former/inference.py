@@ -56,6 +56,8 @@ def find_segments(
     probabilities = class_probabilities(output, image)
     scores, rows = probabilities.max(dim=1)
     ranks, rows = scores, rows * (scores > threshold)
+    if output.spare_rows:
+        rows = rows * (rows < probabilities.shape[1] - output.spare_rows)
     if overlaps == "lead" and output.form == "selected":
         ranks = (probabilities[:, 1:] / RANKING_TEMPERATURE).softmax(dim=1).amax(dim=1)
     # Picking out the sure queries would make a GPU wait in the middle of a training step.

@@ -10,7 +10,13 @@ from torch.nn import functional
 
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.geometry import boxes_of, generalised_iou, ids_at, values_at
+from segrow.models.mask2former.geometry import (
+    boxes_of,
+    generalised_iou,
+    ids_at,
+    masks_at,
+    values_at,
+)
 from segrow.models.mask2former.inference import probabilities_of
 from segrow.models.transfer import send
 
@@ -52,6 +58,8 @@ def match(
     class_weight: float,
     point_count: int,
     generator: torch.Generator,
+    *,
+    bilinear: bool = False,
 ) -> Matching:
     """Pair queries with segments. `ids` (B, H, W) index `rows` (B, S), where 0 is no segment."""
     boxes = boxes_of(ids, rows.shape[1])
@@ -66,7 +74,7 @@ def match(
         costs = class_weight * (positive - negative)
         costs += BOX_WEIGHT * (ours - theirs).abs().sum(dim=-1)
         costs -= GIOU_WEIGHT * generalised_iou(ours, theirs)
-    entropy, dice = _mask_costs(output, ids, rows.shape[1], points)
+    entropy, dice = _mask_costs(output, ids, rows.shape[1], points, bilinear)
     if output.form == "exclusive":  # CoMFormer asks for the harmonic mean of class and overlap.
         costs = -2 * likelihoods * (1 - dice) / (likelihoods + 1 - dice)
     else:
@@ -87,13 +95,15 @@ def match(
     return Matching(image, layer, query, segment, row, box, by_image, count, class_weight, found)
 
 
-def _mask_costs(output: QueryOutput, ids: Tensor, count: int, points: Tensor) -> Tensor:
+def _mask_costs(
+    output: QueryOutput, ids: Tensor, count: int, points: Tensor, bilinear: bool
+) -> Tensor:
     """(2, L, B, N, S): cross-entropy and dice. Sampling commutes with the product of a mask."""
-    features = values_at(output.inputs.mask_features, points).to(output.embeddings.dtype)
-    under = ids_at(ids, points)[..., None]
+    features = values_at(output.inputs.mask_features, points, fade=bilinear)
+    features = features.to(output.embeddings.dtype)
+    wanted = masks_at(ids, points, torch.arange(count, device=ids.device)[None], bilinear=bilinear)
     # One column a segment, and a last one for all valid points: every sum is then a product.
-    segments = torch.arange(count, device=ids.device)
-    targets = torch.cat([under == segments, under != IGNORE], dim=-1).float()
+    targets = torch.cat([wanted.mT, ids_at(ids, points)[..., None] != IGNORE], dim=-1)
     sizes = targets.sum(dim=1, keepdim=True)
     areas, total = sizes[..., :-1], sizes[..., -1:].clamp(min=1)
     costs = []

@@ -1,14 +1,18 @@
 """Mask2Former on a ResNet, with any form of the query decoder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from segrow.data.sample import Labels, Task
+from segrow.data.sample import UNLABELLED, Labels, Segment, Task
+from segrow.data.transforms import PADDING_COLOUR
+from segrow.inference.sizing import LONGEST_ENLARGED, Sizing
 from segrow.models.backbones import Backbone
+from segrow.models.mask2former.attention import Attention
 from segrow.models.mask2former.decoder import Decoder, QueryOutput
-from segrow.models.mask2former.deformable import LEVELS, DeformablePixelDecoder
+from segrow.models.mask2former.deformable import LEVELS, DeformableLayer, DeformablePixelDecoder
 from segrow.models.mask2former.extended_decoder import ExtendedDecoder
 from segrow.models.mask2former.inference import class_probabilities, find_segments, mask_logits
 from segrow.models.mask2former.layers import ClassRows
@@ -36,21 +40,37 @@ class Mask2Former(Network):
                 module.requires_grad_(False)
         self.pixel_decoder: nn.Module = DeformablePixelDecoder(backbone.channels, self.settings)
         self.decoder = make_decoder(self.settings, class_count, LEVELS)
+        if self.settings.as_released:
+            _initialise_as_released(self)
 
     def forward(self, images: Tensor) -> QueryOutput:
         levels, masks = self.pixel_decoder(self.run_part(self.backbone, images), self.run_part)
         output: QueryOutput = self.decoder(self.decoder.read(levels, masks))
         return output
 
+    @property
+    def sizing(self) -> Sizing:
+        usual = super().sizing
+        if not self.settings.as_released:
+            return usual
+        longest = usual.short_side and LONGEST_ENLARGED * usual.short_side
+        return replace(usual, longest=longest, fill=PADDING_COLOUR)
+
     def targets(self, labels: Labels, task: Task, things: frozenset[str]) -> Labels:
-        return (labels.without_crowds() if task == "panoptic" else labels).joined(things)
+        shown = (labels.without_crowds() if task == "panoptic" else labels).joined(things)
+        if not self.settings.as_released:
+            return shown
+        lost = _cropped_out(labels, shown, things) if task == "panoptic" else []
+        return Labels(shown.ids.clip(min=UNLABELLED), (*shown.segments, *lost), shown.labelled)
 
     def class_parameters(self) -> list[nn.Parameter]:
         return [parameter for rows in self._class_rows() for parameter in rows.parameters()]
 
     def grow(self, count: int) -> None:
+        spare = min(count, self.decoder.spare_rows)
+        self.decoder.spare_rows -= spare
         for rows in self._class_rows():
-            rows.grow(count)
+            rows.grow(count - spare)
         self.decoder.grow(count)
 
     def distilled_parts(self) -> list[nn.Module]:
@@ -80,6 +100,30 @@ class Mask2Former(Network):
 
     def _class_rows(self) -> list[ClassRows]:
         return [module for module in self.modules() if isinstance(module, ClassRows)]
+
+
+def _cropped_out(labels: Labels, shown: Labels, things: frozenset[str]) -> list[Segment]:
+    """The objects, and the classes of stuff, of which a crop has left no pixel."""
+    areas = labels.segment_areas()
+    empty = [s for s, area in zip(labels.segments, areas, strict=True) if not (area or s.crowd)]
+    stuff = dict.fromkeys(s for s in empty if s.name not in things and s not in shown.segments)
+    return [*(segment for segment in empty if segment.name in things), *stuff]
+
+
+@torch.no_grad()
+def _initialise_as_released(network: Mask2Former) -> None:
+    """The released code draws query, key and value as one matrix, and zeroes more biases."""
+    parts = network.pixel_decoder.modules()
+    layers: list[nn.Conv2d | nn.Linear] = [part for part in parts if isinstance(part, nn.Conv2d)]
+    for module in network.modules():
+        if isinstance(module, Attention):
+            layers += [module.query, module.key, module.value, module.output]
+            for layer in (module.query, module.key, module.value):
+                layer.weight.mul_(0.5**0.5)
+        elif isinstance(module, DeformableLayer):
+            layers += [module.values, module.output]
+    for bias in (layer.bias for layer in layers if layer.bias is not None):
+        bias.zero_()
 
 
 def make_decoder(

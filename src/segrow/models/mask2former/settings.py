@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from segrow.data.names import MOST_CLASSES
 from segrow.models.network import NetworkSettings
 from segrow.utils.settings import Tree
 
@@ -51,10 +52,19 @@ class Mask2FormerSettings(NetworkSettings):
     background_score: float = Field(0.5, ge=0)
     """The score that a class needs to beat background, in a semantic prediction."""
 
+    class_room: int = Field(0, ge=0, le=MOST_CLASSES, exclude_if=lambda room: not room)
+    """Classes that a selecting decoder has rows for from step 1, as in SimCIS's code. Until its
+    class comes, a row is trained as a negative and takes part in the selection loss."""
+    as_released: bool = Field(False, exclude_if=lambda flag: not flag)
+    """Follow the papers' code in the initial weights, in reading labels bilinearly, in keeping
+    cropped-out segments as targets, in treating void as unlabelled, and in padding photos."""
+
     @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.width % self.heads:
             raise ValueError("the number of heads must divide the width")
+        if self.class_room and (self.guided or not self.selects):
+            raise ValueError("class_room needs the selected form, without class guides")
         return self
 
     @property
@@ -71,7 +81,8 @@ class Mask2FormerSettings(NetworkSettings):
 
     @property
     def for_prediction(self) -> Tree:
-        return self.model_dump(include={"threshold", "overlaps", "background_score"})
+        keys = {"threshold", "overlaps", "background_score", "no_object_scales"}
+        return self.model_dump(mode="json", include=keys)
 
 
 class FrozenMask2FormerSettings(Mask2FormerSettings):

@@ -16,7 +16,8 @@ class SimcisDecoder(Decoder):
     ) -> None:
         super().__init__(settings, level_count)
         width = settings.width
-        self.classifier = ClassRows(query_width, 1 + class_count)
+        self.spare_rows = max(0, settings.class_room - class_count)
+        self.classifier = ClassRows(query_width, 1 + class_count + self.spare_rows)
         self.mask_head = mlp(width, width, width, settings.mask_width)
         self.candidate = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
         self.box_head = mlp(width, width, width, 4)
@@ -24,7 +25,8 @@ class SimcisDecoder(Decoder):
         self.position_scale = mlp(width, width, width)
         for parameter in self.box_head[-1].parameters():
             nn.init.zeros_(parameter)
-        nn.init.constant_(self.classifier.bias, PRIOR_LOGIT)
+        if not settings.as_released:
+            nn.init.constant_(self.classifier.bias, PRIOR_LOGIT)
 
     def forward(self, inputs: DecoderInputs, selected: Tensor | None = None) -> QueryOutput:
         """Decode the best cells, or else the `selected` ones (B, N)."""
@@ -43,7 +45,8 @@ class SimcisDecoder(Decoder):
             embeddings.append(self._mask_embeddings(states[-1], boxes[-1], cell_logits))
         logits = torch.cat([cell_logits[None], self._layer_logits(states[1:], cell_logits)])
         masks, all_boxes = torch.stack(embeddings), torch.stack(boxes)
-        return QueryOutput(logits, masks, all_boxes, given, selected, inputs, "selected", states)
+        output = QueryOutput(logits, masks, all_boxes, given, selected, inputs, "selected", states)
+        return output._replace(spare_rows=self.spare_rows)
 
     def features_at(self, inputs: DecoderInputs, cells: Tensor | None = None) -> Tensor:
         """SimCIS Eq. 5: the queries (B, N, D) that start from `cells` (B, N), or from all."""

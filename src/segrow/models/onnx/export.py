@@ -129,7 +129,12 @@ def _prepared(graph: Graph, card: ModelCard) -> tuple[Any, Size, Size]:
     size = graph.image.side(0), graph.image.side(1)
     working = card.sizing.working(size)
     lack = [(0 - side) % card.sizing.cell for side in working]
-    return resize_image(graph.image, working).padded((0, 0), lack, "edge"), working, size
+    resized = resize_image(graph.image, working)
+    if not card.sizing.fill:
+        return resized.padded((0, 0), lack, "edge"), working, size
+    fill = np.reshape(card.sizing.fill, (3, 1, 1))
+    padded = (resized.astype(np.int32) - fill).padded((0, 0), lack) + fill
+    return padded.astype(np.uint8), working, size
 
 
 def _segment(graph: Graph, card: ModelCard, host: Host | None, confidence: bool) -> ModelProto:
