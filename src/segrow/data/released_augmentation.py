@@ -62,7 +62,7 @@ class Mask2FormerAugmentation:
         image = _linear(image, 1, self.brightness)
         image = _linear(image, self.contrast) if self.contrast_first else image
         if self.saturation != 1 or self.hue:
-            hsv = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2HSV))
+            hsv = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), np.uint8)
             hsv[..., 1] = _linear(hsv[..., 1], self.saturation)
             hsv[..., 0] = (hsv[..., 0].astype(np.int16) + self.hue) % 180
             image = np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB))

@@ -88,7 +88,8 @@ class FrozenBackbone(nn.Module):
             pixels, distinct, norm=True, output_fmt="NLC", intermediates_only=True
         )
         tokens = torch.cat([outputs[distinct.index(block)] for block in blocks], dim=-1)
-        return tokens.unflatten(1, [side // self.patch for side in images.shape[2:]]).bfloat16()
+        grid = [side // self.patch for side in images.shape[2:]]
+        return torch.unflatten(tokens, 1, grid).bfloat16()
 
     def _verify(self, _: object) -> None:
         if bytes(self.checksum.tolist()) != self._digest:
