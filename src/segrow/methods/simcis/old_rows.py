@@ -33,7 +33,8 @@ class OldRows(Component):
         self._parameters = step.student.network.class_parameters()
         self.load_state({})
         rates = [1 if name in step.classes else self.settings.rate for name in step.student.rows]
-        rates += [1] * (len(self._parameters[0]) - len(rates))  # Rows for future classes.
+        row_count = max(map(len, self._parameters), default=0)
+        rates += [1] * (row_count - len(rates))  # Rows for future classes.
         self._rates = torch.tensor(rates, dtype=torch.float32, device=step.student.device)
 
     def load_state(self, state: Mapping[str, torch.Tensor]) -> None:
