@@ -11,7 +11,7 @@ from segrow.data.images import Pixels, read_image, read_mask
 from segrow.data.names import BACKGROUND
 from segrow.data.rendering import Rendering
 from segrow.data.sample import Sample
-from segrow.data.transforms import resize_ids, resize_image
+from segrow.data.transforms import resize_ids, resize_image, scaled
 from segrow.labelling.project import Finished
 from segrow.labelling.prompts import shrunk
 from segrow.utils.settings import merge
@@ -32,8 +32,7 @@ NO_CLASS = "\N{ZERO WIDTH SPACE}"
 
 def model_view(image: Pixels) -> Pixels:
     """A photo as the quick model is shown it, always alike so that its features are found again."""
-    (height, width), factor = image.shape[:2], min(1, SHORT_SIDE / min(image.shape[:2]))
-    return resize_image(image, (round(height * factor), round(width * factor)))
+    return resize_image(image, scaled(image.shape, min(1, SHORT_SIDE / min(image.shape[:2]))))
 
 
 class Refits:

@@ -137,11 +137,11 @@ class Sam:
             prompts = self._network.prompt_encoder(**absent | inputs)[0][0, 0].to(self._dtype)
             logits, scores = decode_masks(decoder, embedding, self._places, prompts)
         # The first mask is the single answer. Where its edge is unsure, the best other one is.
-        chosen = range(1, len(logits))
+        chosen = list(range(1, len(logits)))
         if not several:
             delta, least = STABILITY
             is_stable = (logits[0] > delta).sum() >= least * (logits[0] > -delta).sum()
-            chosen = range(1) if is_stable else chosen[int(scores[1:].argmax()) :][:1]
+            chosen = [0 if is_stable else 1 + int(scores[1:].argmax())]
         return [Candidate(logits[k].float().cpu().numpy(), float(scores[k])) for k in chosen]
 
     def _flat_embedding(self, image: Pixels) -> Tensor:
