@@ -62,6 +62,10 @@ class Step:
     """All components of the step's method."""
     domain: str = ""
     """The name of the kind of images that the step brings."""
+    changes_domain: bool = False
+    """Whether the step labels known classes in a domain that no earlier step had."""
+    earlier_images: int = 0
+    """The number of images in all earlier steps."""
 
     def component(self, kind: type[Kind]) -> Kind | None:
         return next((one for one in self.components if isinstance(one, kind)), None)
@@ -184,7 +188,8 @@ class Component:
     tuning: ClassVar[Tuning] = {}
     keeps_memory: ClassVar[bool] = False
     solves: ClassVar[bool] = False
-    """Whether it adds later rows in `begin_step` and fits them in `solve`, with no loop."""
+    """Whether it adds later rows in `begin_step` and fits them in `solve`, with no loop. A step
+    that changes domain takes the loop all the same, if there is a memory to guard the old ones."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

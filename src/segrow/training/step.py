@@ -56,7 +56,7 @@ def run_step(
     things = data.thing_classes if settings.task == "panoptic" else frozenset()
     teacher = _teacher(previous.segmenter, config) if previous else None
     components = components or config.components()
-    solver = next((one for one in components if one.solves and teacher), None)
+    solver = find_solver(components, previous, classes, settings.domain)
     student = (
         teacher.grown(classes, things, settings.seed + len(history), with_rows=not solver)
         if teacher
@@ -83,6 +83,8 @@ def run_step(
         batches.epoch,
         components,
         settings.domain,
+        _changes_domain(previous, classes, settings.domain),
+        sum(record.images for record in history),
     )
 
     # The memory of a method that is not in use now is carried along for later.
@@ -128,6 +130,26 @@ def run_step(
         memory_bytes=sum(tensor.nbytes for part in memory.values() for tensor in part.values()),
     )
     return ModelState(config.model, replace(student, precision="auto"), (*history, record), memory)
+
+
+def find_solver(
+    components: Sequence[Component],
+    previous: ModelState | None,
+    classes: Sequence[str],
+    domain: str,
+) -> Component | None:
+    """The component that solves the step after `previous`, unless that is trained in the loop."""
+    if not previous:
+        return None
+    guarded = previous.memory if _changes_domain(previous, classes, domain) else ()
+    return next((one for one in components if one.solves and one.name not in guarded), None)
+
+
+def _changes_domain(previous: ModelState | None, classes: Sequence[str], domain: str) -> bool:
+    if not (previous and domain):
+        return False
+    is_new = all(record.settings.get("domain") != domain for record in previous.steps)
+    return is_new and not set(classes).isdisjoint(previous.segmenter.classes)
 
 
 def _untrained(

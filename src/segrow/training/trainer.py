@@ -17,7 +17,7 @@ from segrow.training.checkpoint import Checkpoint
 from segrow.training.config import StepConfig
 from segrow.training.review import Trial, review_step
 from segrow.training.scoring import score_model, score_pixels
-from segrow.training.step import run_step
+from segrow.training.step import find_solver, run_step
 from segrow.training.trials import left_out
 from segrow.utils.errors import SegrowError, listed
 from segrow.utils.files import digest
@@ -122,8 +122,8 @@ class Trainer:
         self, previous: ModelState | None, state: ModelState, components: Sequence[Component]
     ) -> Iterator[Trial]:
         """The step again, without some images. Only a method with a solver can afford several."""
-        solver = next((one for one in components if one.solves and previous), None)
         training, shown = self.config.training, [entry.classes for entry in self.summaries]
+        solver = find_solver(components, previous, self.classes, training.domain)
         assert training.iterations
         if not solver and len(shown) < FEWEST_IMAGES_FOR_A_TRIAL:
             return

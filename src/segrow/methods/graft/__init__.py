@@ -9,9 +9,10 @@ from torch import Tensor
 
 from segrow.data.sample import Sample
 from segrow.data.transforms import mirror
-from segrow.methods.base import IGNORED_ROW, PATCH, Component, Step
+from segrow.methods.base import IGNORED_ROW, PATCH, Batch, Component, Forward, Step
 from segrow.methods.graft.fit import GraftFit, GraftSettings
 from segrow.methods.graft.memory import FeatureMemory, places_in_class
+from segrow.methods.graft.retraining import Retraining, completed_rows
 from segrow.models.dino.head import PatchHead
 from segrow.models.dino.network import Patches
 from segrow.models.segmenter import Segmenter
@@ -38,6 +39,7 @@ class Graft(Component):
         super().__init__(settings)
         self.store: FeatureMemory | None = None
         self._fit: GraftFit | None = None
+        self._retraining: Retraining | None = None
         self._settle_sizes(DEFAULT_KILOBYTES)
 
     def load_memory(self, memory: Mapping[str, Tensor]) -> None:
@@ -57,6 +59,10 @@ class Graft(Component):
         assert step.teacher
         if self.settings.strict:
             step.refuse_known_classes("graft-strict", "Use --method graft, or name")
+        if step.changes_domain and self.store:
+            self._step, self._retraining = step, Retraining(step, self.store)
+            self._retraining.renormalise()
+            return
         step.student.part(PatchHead).graft(sorted(student.rows[name] for name in step.classes))
         self._new = set(step.classes).difference(step.teacher.classes)
         self._fit = GraftFit(student, step.classes, self.store, self.settings)
@@ -73,6 +79,13 @@ class Graft(Component):
     def solve(self, most_iterations: int, without: Collection[int] = ()) -> Segmenter:
         assert self._fit
         return self._fit.fitted(self._new, most_iterations, without)
+
+    def edit_batch(self, batch: Batch, forward: Forward) -> Batch:
+        return batch.with_pixel_rows(completed_rows(self._step, batch))
+
+    def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
+        assert self._retraining
+        return self._retraining.losses(batch)
 
     def end_step(self, step: Step, samples: Sequence[Sample]) -> None:
         store, taken = self.store, torch.zeros(len(step.student.rows), dtype=torch.long)
@@ -93,7 +106,8 @@ class Graft(Component):
         """Features in random order, each with the row of one of its pixels."""
         if not self._fit:
             for batch in step.epoch():
-                yield cast(Patches, batch.images).features.cpu(), batch.pixel_rows()[:, 0, 0].cpu()
+                rows = completed_rows(step, batch)[:, 0, 0]
+                yield cast(Patches, batch.images).features.cpu(), rows.cpu()
             return
         photos, rng = self._fit.photos, step.rng(REMEMBERING)
         rows = torch.cat([one.rows.where(one.rows > 0, one.rivals) for one in photos]).cpu()

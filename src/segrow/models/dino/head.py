@@ -113,6 +113,21 @@ class PatchHead(nn.Module):
             patch_logits = branch(features, trunk, patch_logits)
         return HeadOutput(patch_logits, features, trunk)
 
+    @torch.no_grad()
+    def renormalise(self, features: Tensor, share: float) -> None:
+        """Blend the statistics of `features` into the norm's. Trained rows keep their outputs."""
+        old_mean, old_variance = map(self.norm.get_buffer, ("running_mean", "running_var"))
+        variance, mean = torch.var_mean(features.float(), dim=0, correction=0)
+        between = share * (1 - share) * (mean - old_mean).square()
+        mean, variance = old_mean.lerp(mean, share), old_variance.lerp(variance, share) + between
+        old_std, std = ((one + self.norm.eps).sqrt() for one in (old_variance, variance))
+        for name in ("trunk.0", *(f"branches.{k}.first" for k in range(len(self.branches)))):
+            weight, bias = self.get_submodule(name).parameters()
+            bias += weight @ ((mean - old_mean) / old_std)
+            weight *= std / old_std
+        old_mean.copy_(mean)
+        old_variance.copy_(variance)
+
     def grow(self, count: int) -> None:
         """Add a branch with `count` new rows."""
         self.trained_rows += range(self.row_count, self.row_count + count)
