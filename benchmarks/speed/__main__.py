@@ -19,6 +19,7 @@ BOTH = ("fp32", "bf16")
 # Our work: the peer's, and for each row of the table the precisions that it may choose from.
 ROWS = {
     "mask2former_step": ("mask2former_step", [BOTH]),
+    "mask2former_command": ("mask2former_step", [BOTH]),
     "simcis_step": ("mask2former_step", [BOTH]),
     "panoptic_prediction": ("panoptic_prediction", [BOTH]),
     "saf_step": ("saf_step", [("fp32",), ("bf16",)]),
@@ -33,7 +34,8 @@ def run_here(side, work, root, *options):
     seconds = getattr(import_module(side), work)(Path(root), *options) or [0]
     import torch
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    processes = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    peak = max(resource.getrusage(who).ru_maxrss for who in processes) * 1024
     on_card = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
     print(json.dumps([median(seconds), (on_card or peak) / 1e9]))
 
@@ -46,13 +48,23 @@ def run_apart(*job):
     return result
 
 
+def has_bf16():
+    """Emulated bf16 is slow, and would flatter segrow."""
+    from segrow.models.devices import find_device
+    from segrow.models.precision import uses_bf16
+
+    return uses_bf16("auto", find_device())
+
+
 def compare(works, root):
     run_apart("inputs", "write_all", root)
     yield "work", "segrow s", "peer s", "peer in", "ratio", "segrow GB", "peer GB", "share"
     for work in works:
         (seconds, memory), (theirs, rows) = run_apart("ours", work, root), ROWS[work]
         for precisions in rows:
-            tried = [(*run_apart("peers", theirs, root, p), p) for p in precisions]
+            native = [p for p in precisions if p != "bf16" or has_bf16()]
+            if not (tried := [(*run_apart("peers", theirs, root, p), p) for p in native]):
+                continue
             peer_seconds, peer_memory, precision = min(tried)
             times = (f"{seconds:.3f}", f"{peer_seconds:.3f}", precision)
             sizes = (f"{memory:.1f}", f"{peer_memory:.1f}", f"{memory / peer_memory:.0%}")

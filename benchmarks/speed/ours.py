@@ -1,5 +1,8 @@
 """segrow's side. Training is timed inside `train` and `learn`, from one batch to the next."""
 
+import subprocess
+import sys
+
 import numpy as np
 from clock import BATCH, STEPS, intervals, now, repeat
 from inputs import CLASSES, NEW_CLASSES, STREET_CLASSES
@@ -36,6 +39,23 @@ def iterations_of(run):
 def mask2former_step(root):
     settings = R50 | QUERIES | {"network": NETWORK | {"form": "learned"}}
     return iterations_of(lambda: segrow.train(root / "all", **settings))
+
+
+def mask2former_command(root):
+    """What each further iteration adds to `segrow train`, timed from outside, with its defaults."""
+
+    def seconds(iterations):
+        options = R50 | {"crop": 640, "batch-size": BATCH, "iterations": iterations}
+        command = [sys.executable, "-m", "segrow", "train", root / "all", "--overwrite"]
+        command += [f"--{key}={value}" for key, value in (options | {"out": root / "out"}).items()]
+        command += [f"--set=network.{key}={value}" for key, value in NETWORK.items()]
+        started = now()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return now() - started
+
+    brief, long = seconds(1), seconds(1 + 2 * STEPS)
+    print(f"The command takes {brief:.0f} s with one iteration.", file=sys.stderr)
+    return [(long - brief) / (2 * STEPS)]
 
 
 def simcis_step(root):
