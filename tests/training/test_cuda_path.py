@@ -69,6 +69,13 @@ def test_a_model_trains_learns_and_predicts_on_the_card(family, card, tmp_path):
     assert np.mean(masks[0] == masks[1]) > 0.9
 
 
+def test_the_default_adapts_to_a_domain_on_the_card(card):
+    model = segrow.train(scenes(2, ["car"]), network=TINY_DINO, **QUICK)
+    grown = model.learn(scenes(2, ["car"], seed=1), classes="car,road", domain="night", **QUICK)
+    assert len(grown._state.segmenter.network.head.branches) == 1
+    assert len(grown._state.memory["graft"]["names"]) == 2
+
+
 def test_a_folder_passes_a_frozen_backbone_in_batches(card, tmp_path, monkeypatch):
     samples, sizes, compute = scenes(10, ["car"]), [], FrozenBackbone._compute
     model = segrow.train(samples, network=TINY_DINO, **BRIEF)
