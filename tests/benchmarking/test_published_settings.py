@@ -12,6 +12,18 @@ from segrow.models.mask2former.settings import THRESHOLDS
 ADE20K = [name for name in recipe_names() if name.startswith("ade20k")]
 STREETS = [name for name in recipe_names() if name.startswith(("cityscapes", "bdd100k"))]
 TASKS = ("panoptic", "semantic")
+PARTS = {
+    "finetune": [],
+    "pseudo": ["masks"],
+    "csl": ["masks", "csl"],
+    "vq": ["masks", "vq"],
+    "simcis": ["masks", "csl", "vq"],
+    "mib": ["distil"],
+    "plop": ["masks", "pod"],
+    "comformer": ["masks", "distil"],
+    "eclipse": ["eclipse"],
+    "balconpas": ["masks", "backtrace", "proportional"],
+}
 # Queries replayed, exponent, decoder distillation's temperature, iterations, drops, threshold.
 SIMCIS = {
     ("100-5", "panoptic"): (5, 0.5, 1, 5000, (4250, 4750), 0.25),
@@ -40,6 +52,13 @@ def holds(recipe, method, wanted, **given):
 
 def added(recipe):
     return int(recipe.split("-")[2])
+
+
+@pytest.mark.parametrize("model", ["mask2former-r50", "mask2former-dino-s"])
+def test_a_query_method_has_only_its_own_parts(model):
+    for method, parts in PARTS.items():
+        config, _ = resolve_configs(find_recipe("ade20k-100-5"), {"model": model}, method)
+        assert list(config.sections) == parts
 
 
 @pytest.mark.parametrize(("split", "task"), SIMCIS)

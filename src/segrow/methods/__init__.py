@@ -74,7 +74,11 @@ BEST_METHODS = {
     PROMPTED: "eclipse",
 }
 """The default method for each family of networks. None stores pixels of training images."""
-BEST_FOR_MODELS = {(LIGHT, SELECTED): "simcis-plus"}
+BEST_FOR_MODELS = {
+    (LIGHT, SELECTED): "simcis-plus",
+    (LIGHT, LEARNED): "pseudo+old-rows",
+    (LIGHT, EXCLUSIVE): "comformer+old-rows",
+}
 
 _USUAL_AT_FIRST: tuple[Objective, ...] = (
     *(cross_entropy, unbiased_cross_entropy, new_or_not, labels_or_teacher),
@@ -118,23 +122,26 @@ def _for_queries(
     **more: Any,
 ) -> Method:
     """A method for query networks, whose tuning for the light one is `light`."""
-    return Method((OldRows, *components), objective, tuning={f"{LIGHT}/*": light or {}}, **more)
+    return Method(components, objective, tuning={f"{LIGHT}/*": light or {}}, **more)
 
 
-# With nothing to show them the old classes, fast new rows would take over their lookalikes.
-_SLOWER_ROWS = {"later.classifier_rate": 1500}
 _SIMCIS = (MaskPseudoLabels, ConsistentSelection, VirtualQueries)
 
 QUERY_METHODS = {
     "finetune": _for_queries(),
     JOINT: _for_queries(light={"network.threshold": 0.1}),
-    "pseudo": _for_queries(MaskPseudoLabels, light=_SLOWER_ROWS),
+    "pseudo": _for_queries(MaskPseudoLabels),
     "replay": _for_queries(MaskPseudoLabels, Replay),
-    "csl": _for_queries(MaskPseudoLabels, ConsistentSelection, light=_SLOWER_ROWS),
+    "csl": _for_queries(MaskPseudoLabels, ConsistentSelection),
     "vq": _for_queries(MaskPseudoLabels, VirtualQueries),
     "simcis": _for_queries(*_SIMCIS),
+    "old-rows": _for_queries(OldRows),
     "simcis-plus": _for_queries(
-        *_SIMCIS, Imprint, defaults={"first.vq.length": 64}, light={"network.threshold": 0.15}
+        OldRows,
+        *_SIMCIS,
+        Imprint,
+        defaults={"first.vq.length": 64},
+        light={"network.threshold": 0.15},
     ),
     "mib": _for_queries(
         QueryDistillation,
@@ -143,14 +150,12 @@ QUERY_METHODS = {
         defaults=_COMFORMER,
         light={"distil.weight": 20},
     ),
-    "plop": _for_queries(
-        MaskPseudoLabels, LocalPod, defaults=_COMFORMER, light={"later.classifier_rate": 1000}
-    ),
+    "plop": _for_queries(MaskPseudoLabels, LocalPod, defaults=_COMFORMER),
     "comformer": _for_queries(MaskPseudoLabels, QueryDistillation, defaults=_COMFORMER),
     "eclipse": _for_queries(
         PromptTuning,
         defaults={"network.form": "prompted", "later": {"class_weight": 10, "learning_rate": 5e-4}},
-        light={"first.class_weight": 5},
+        light={"first": {"class_weight": 5, "classifier_rate": 1}},
     ),
     "balconpas": _for_queries(
         MaskPseudoLabels,

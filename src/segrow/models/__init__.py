@@ -116,10 +116,9 @@ def _light_mask2former(backbone: str) -> Architecture:
         # At the published class weight, a short schedule leaves duplicates sharing one score.
         "class_weight": 24,
         "first": {"learning_rate": 1e-3, "classifier_rate": 10, "batch_size": 8, "epochs": 20},
-        "later": {"learning_rate": 2e-6, "classifier_rate": 5000, "batch_size": 4, "epochs": 8},
+        "later": {"learning_rate": 1e-4, "classifier_rate": 10, "batch_size": 4, "epochs": 8},
     }
-    later = {"learning_rate": 3e-6, "classifier_rate": 3000}
-    unselected = {"class_weight": 2, "network.threshold": 0.3, "later": later}
+    unselected = {"class_weight": 2, "network.threshold": 0.3}
     by_family = {f"{form}-query": unselected for form in ("learned", "exclusive", "prompted")}
     return Architecture(LightMask2Former, FrozenMask2FormerSettings, defaults, TASKS, by_family)
 

@@ -6,8 +6,22 @@ from typing import ClassVar
 import torch
 from pydantic import Field
 
-from segrow.methods.base import LIGHT, PER_PIXEL, QUERIES, Batch, Component, Forward, Step, Tuning
+from segrow.methods.base import (
+    EXCLUSIVE,
+    LEARNED,
+    LIGHT,
+    PER_PIXEL,
+    SELECTED,
+    Batch,
+    Component,
+    Forward,
+    Step,
+    Tuning,
+)
 from segrow.utils.settings import Settings
+
+_FAST_ROWS = {"learning_rate": 2e-6, "classifier_rate": 5000}
+_UNSELECTED = {"learning_rate": 3e-6, "classifier_rate": 3000, "old_rows.rate": 0.01}
 
 
 class OldRowSettings(Settings):
@@ -21,12 +35,12 @@ class OldRows(Component):
     """
 
     name = "old_rows"
-    families = (PER_PIXEL, *QUERIES)
+    families = (PER_PIXEL, SELECTED, LEARNED, EXCLUSIVE)
     settings_type = OldRowSettings
     settings: OldRowSettings
     tuning: ClassVar[Tuning] = {
-        f"{LIGHT}/*": {"old_rows.rate": 2e-4},
-        **{f"{LIGHT}/{family}": {"later.old_rows.rate": 0.01} for family in QUERIES[1:]},
+        f"{LIGHT}/*": {"old_rows.rate": 2e-4, "later": _FAST_ROWS},
+        **{f"{LIGHT}/{family}": {"later": _UNSELECTED} for family in (LEARNED, EXCLUSIVE)},
     }
 
     def begin_step(self, step: Step) -> None:

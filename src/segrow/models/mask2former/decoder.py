@@ -94,5 +94,9 @@ class Decoder(nn.Module):
         result: Tensor = self.layers[index](queries, positions, keys, values, allowed[:, None])
         return result
 
+    def class_parameters(self) -> list[nn.Parameter]:
+        """The parameters of a classifier that is not made of `ClassRows`."""
+        return []
+
     def grow(self, count: int) -> None:
         """Whatever is needed for `count` new classes, beside more `ClassRows`."""

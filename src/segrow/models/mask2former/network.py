@@ -64,7 +64,8 @@ class Mask2Former(Network):
         return Labels(shown.ids.clip(min=UNLABELLED), (*shown.segments, *lost), shown.labelled)
 
     def class_parameters(self) -> list[nn.Parameter]:
-        return [parameter for rows in self._class_rows() for parameter in rows.parameters()]
+        shared = (parameter for rows in self._class_rows() for parameter in rows.parameters())
+        return [*shared, *self.decoder.class_parameters()]
 
     def grow(self, count: int) -> None:
         spare = min(count, self.decoder.spare_rows)

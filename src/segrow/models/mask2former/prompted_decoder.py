@@ -49,17 +49,29 @@ class PromptedDecoder(Decoder):
         embeddings = torch.cat([output.embeddings[-1:] for output in outputs], dim=2)
         return outputs[0]._replace(logits=torch.cat(logits, dim=2), embeddings=embeddings)
 
+    def class_parameters(self) -> list[nn.Parameter]:
+        return [one for group in self.groups for one in group.class_head[-1].parameters()]
+
     @torch.no_grad()
     def grow(self, count: int) -> None:
-        """Prompts start as the mean query, and their classes as "no object"."""
+        """As released, prompts start as the mean query, and their classes as "no object".
+
+        A short step cannot undo that: the prompts stay alike and all claim every object. So
+        otherwise they start as different base queries, and their classes at the prior.
+        """
         if not count:
             return
         base, size = self.groups[0], max(count, self.settings.prompts)
+        starts: list[Tensor] = [base.query_embedding, base.position_embedding]
         class_head = copy.deepcopy(self.no_object)
-        last = class_head[-1]
-        last.weight, last.bias = (nn.Parameter(torch.cat([p] * count)) for p in last.parameters())
-        queries = base.query_embedding.mean(dim=0).repeat(size, 1)
-        positions = base.position_embedding.mean(dim=0).repeat(len(self.layers), size, 1)
+        weight, bias = (torch.cat([one] * count) for one in class_head[-1].parameters())
+        if self.settings.as_released:
+            queries, positions = (one.mean(dim=0).repeat(size, 1) for one in starts)
+        else:
+            queries, positions = (one[torch.arange(size) % len(one)] for one in starts)
+            weight, bias = torch.zeros_like(weight), torch.full_like(bias, PRIOR_LOGIT)
+        class_head[-1].weight, class_head[-1].bias = nn.Parameter(weight), nn.Parameter(bias)
+        positions = positions.repeat(len(self.layers), 1, 1)
         self.groups.append(Group(queries, positions, class_head, copy.deepcopy(base.mask_head)))
 
     def _decode(self, group: Group, inputs: DecoderInputs) -> QueryOutput:
