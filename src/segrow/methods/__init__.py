@@ -128,7 +128,7 @@ def _for_queries(
 _SIMCIS = (MaskPseudoLabels, ConsistentSelection, VirtualQueries)
 
 QUERY_METHODS = {
-    "finetune": _for_queries(),
+    "finetune": _for_queries(light={"later": {"learning_rate": 1e-5, "classifier_rate": 100}}),
     JOINT: _for_queries(light={"network.threshold": 0.1}),
     "pseudo": _for_queries(MaskPseudoLabels),
     "replay": _for_queries(MaskPseudoLabels, Replay),
