@@ -42,7 +42,9 @@ OWN_SETTINGS = {
     ("deeplabv3-r18", "ssul-m"): _HEADS_ALONE,
     (LIGHT, "eclipse"): {"later.iterations": 100},
     # Held rows keep a class only while the shared weights move slowly.
-    (LIGHT, "old-rows"): {"later": {"iterations": 100, "learning_rate": 1e-4, "classifier_rate": 1000}},
+    (LIGHT, "old-rows"): {
+        "later": {"iterations": 100, "learning_rate": 1e-4, "classifier_rate": 1000}
+    },
     (LIGHT, "plop"): _EXCLUSIVE,
     (LIGHT, "comformer"): _EXCLUSIVE,
     # Without pseudo-labels, the new class takes over the query of one old class.

@@ -63,10 +63,12 @@ def test_a_step_that_crashes_resumes_to_the_same_model(method, streets, cones, t
         )
 
     def second(out):
-        return segrow.load(tmp_path / "first-whole").learn(cones, method=method, out=out, **STEPS)
+        # Only in a new domain does graft have iterations to resume.
+        data, more = (streets, {"domain": "night"}) if method == "graft" else (cones, {})
+        model = segrow.load(tmp_path / "first-whole")
+        return model.learn(data, method=method, out=out, **STEPS, **more)
 
-    # A later step of graft has no iterations to resume: it starts again from cached features.
-    for step in (first,) if method == "graft" else (first, second):
+    for step in (first, second):
         whole, broken = (tmp_path / f"{step.__name__}-{kind}" for kind in ("whole", "broken"))
         step(whole)
         for resumed_from in (0, 3):

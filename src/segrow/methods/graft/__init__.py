@@ -60,7 +60,7 @@ class Graft(Component):
         if self.settings.strict:
             step.refuse_known_classes("graft-strict", "Use --method graft, or name")
         if step.changes_domain and self.store:
-            self._step, self._retraining = step, Retraining(step, self.store)
+            self._retraining = Retraining(step, self.store)
             self._retraining.renormalise()
             return
         step.student.part(PatchHead).graft(sorted(student.rows[name] for name in step.classes))
@@ -81,7 +81,8 @@ class Graft(Component):
         return self._fit.fitted(self._new, most_iterations, without)
 
     def edit_batch(self, batch: Batch, forward: Forward) -> Batch:
-        return batch.with_pixel_rows(completed_rows(self._step, batch))
+        assert self._retraining
+        return batch.with_pixel_rows(completed_rows(self._retraining.step, batch))
 
     def losses(self, batch: Batch, forward: Forward) -> dict[str, Tensor]:
         assert self._retraining

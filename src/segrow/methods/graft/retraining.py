@@ -23,8 +23,10 @@ REPLAYING = 73
 
 
 class Retraining:
+    """What `graft` adds to the loop in a step that changes domain."""
+
     def __init__(self, step: Step, memory: FeatureMemory) -> None:
-        self._step, self._memory = step, memory
+        self.step, self._memory = step, memory
         self._kept = (~memory.held_out).nonzero()[:, 0].numpy()
         rows = memory.rows.numpy()[self._kept]
         self._totals = (1 / np.bincount(rows)[rows]).cumsum()
@@ -32,9 +34,9 @@ class Retraining:
 
     def renormalise(self) -> None:
         """Let the new domain count in the head's normalisation as much as each earlier one."""
-        batches = islice(self._step.epoch(), BATCHES_FOR_STATISTICS)
+        batches = islice(self.step.epoch(), BATCHES_FOR_STATISTICS)
         features = torch.cat([cast(Patches, batch.images).features for batch in batches])
-        self._step.student.part(PatchHead).renormalise(features, 1 / (len(self._memory.names) + 1))
+        self.step.student.part(PatchHead).renormalise(features, 1 / (len(self._memory.names) + 1))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The student's distance from the teacher, on as many stored features as new patches.
@@ -44,7 +46,7 @@ class Retraining:
         """
         if not len(self._kept):
             return {}
-        student, teacher, own = self._step.student, self._step.teacher, cast(Patches, batch.images)
+        student, teacher, own = self.step.student, self.step.teacher, cast(Patches, batch.images)
         assert teacher
         rng, count = np.random.default_rng([batch.seed, REPLAYING]), len(own.features)
         drawn = self._kept[self._totals.searchsorted(rng.random(count) * self._totals[-1])]

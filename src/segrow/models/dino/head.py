@@ -123,8 +123,8 @@ class PatchHead(nn.Module):
         old_std, std = ((one + self.norm.eps).sqrt() for one in (old_variance, variance))
         for name in ("trunk.0", *(f"branches.{k}.first" for k in range(len(self.branches)))):
             weight, bias = self.get_submodule(name).parameters()
-            bias += weight @ ((mean - old_mean) / old_std)
-            weight *= std / old_std
+            bias.add_(weight @ ((mean - old_mean) / old_std))
+            weight.mul_(std / old_std)
         old_mean.copy_(mean)
         old_variance.copy_(variance)
 
