@@ -17,7 +17,7 @@ from torch import nn
 
 from segrow.benchmarking.jobs import resolve_configs
 from segrow.benchmarking.recipes import find_recipe
-from segrow.methods.base import Batch, Forward, Step
+from segrow.methods.base import Batch, Forward, Step, mask_sampling
 from segrow.methods.simcis.virtual_queries import VirtualQueries, sampling_weights
 from segrow.models.mask2former.criterion import supervised_losses
 from segrow.models.segmenter import Segmenter
@@ -93,9 +93,8 @@ def take_step(recording, settings, task, monkeypatch):
 
 def losses_of(taken):
     batch, forward = taken.batch, taken.forward
-    draw = (taken.config.network.points, batch.generator(1))
-    matching = forward.matching(batch)
-    losses = supervised_losses(forward.student, batch.ids, matching, *draw, bilinear=True)
+    matching, sampling = forward.matching(batch), mask_sampling(taken.step, batch, 1)
+    losses = supervised_losses(forward.student, batch.ids, matching, sampling)
     for part in taken.parts:
         losses |= part.losses(batch, forward)
     return {f"loss/{name}": value for name, value in (losses | {"total": taken.total}).items()}

@@ -13,7 +13,7 @@ from segrow.data.sample import IGNORE, UNLABELLED
 from segrow.models.mask2former.class_losses import focal_loss
 from segrow.models.mask2former.criterion import supervised_losses
 from segrow.models.mask2former.decoder import DecoderInputs, QueryOutput
-from segrow.models.mask2former.geometry import boxes_of, generalised_iou, values_at
+from segrow.models.mask2former.geometry import Sampling, boxes_of, generalised_iou, values_at
 from segrow.models.mask2former.inference import find_segments, mask_logits
 from segrow.models.mask2former.matcher import match
 from segrow.training.config import StepConfig
@@ -173,8 +173,8 @@ def worked_output(masks, logits, boxes=None, form=None):
 
 def losses_of(output, ids, rows):
     ids, rows, generator = torch.tensor([[ids]]), torch.tensor([rows], dtype=int), torch.Generator()
-    matching = match(output, ids, rows, 2 if output.boxes is None else 4, 1000, generator)
-    losses = supervised_losses(output, ids, matching, 1000, generator)
+    matching = match(output, ids, rows, 2 if output.boxes is None else 4, Sampling(1000, generator))
+    losses = supervised_losses(output, ids, matching, Sampling(1000, generator))
     return matching, {name: loss.item() for name, loss in losses.items()}
 
 

@@ -16,6 +16,7 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE, Sample
 from segrow.models.dino.network import Patches
 from segrow.models.mask2former.decoder import Decoder, QueryOutput
+from segrow.models.mask2former.geometry import Sampling
 from segrow.models.mask2former.matcher import Matching, match
 from segrow.models.segmenter import Segmenter
 from segrow.models.transfer import send
@@ -170,8 +171,12 @@ class Forward:
 def match_queries(step: Step, batch: Batch, output: QueryOutput) -> Matching:
     settings = step.student.part(Decoder).settings
     class_weight = batch.class_weight or (4 if settings.selects else 2)
-    draw = (settings.points, batch.generator(0))
-    return match(output, batch.ids, batch.rows, class_weight, *draw, bilinear=settings.as_released)
+    return match(output, batch.ids, batch.rows, class_weight, mask_sampling(step, batch, 0))
+
+
+def mask_sampling(step: Step, batch: Batch, purpose: int) -> Sampling:
+    settings = step.student.part(Decoder).settings
+    return Sampling(settings.points, batch.generator(purpose), settings.as_released)
 
 
 class Component:

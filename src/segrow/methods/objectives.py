@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from segrow.methods.base import IGNORED_ROW, Batch, Forward, Step
+from segrow.methods.base import IGNORED_ROW, Batch, Forward, Step, mask_sampling
 from segrow.models.mask2former.class_losses import ClassLoss
 from segrow.models.mask2former.criterion import supervised_losses
-from segrow.models.mask2former.decoder import Decoder
 from segrow.models.network import PixelOutput
 from segrow.models.pixel_head import resize
 from segrow.models.transfer import send
@@ -35,11 +34,8 @@ def mask_classification(
 ) -> Tensor:
     """Mask2Former's class, mask and box losses, on the queries that match a segment."""
     output, matching = forward.student, forward.matching(batch)
-    settings = step.student.part(Decoder).settings
-    draw = (settings.points, batch.generator(1))
-    losses = supervised_losses(
-        output, batch.ids, matching, *draw, class_loss, bilinear=settings.as_released
-    )
+    sampling = mask_sampling(step, batch, 1)
+    losses = supervised_losses(output, batch.ids, matching, sampling, class_loss)
     if output.penalty is not None:
         losses["penalty"] = output.penalty
     return torch.stack(list(losses.values())).sum()

@@ -9,7 +9,13 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.class_losses import CLASS_LOSSES, ClassLoss
 from segrow.models.mask2former.decoder import QueryOutput
-from segrow.models.mask2former.geometry import generalised_iou, ids_at, masks_at, values_at
+from segrow.models.mask2former.geometry import (
+    Sampling,
+    generalised_iou,
+    ids_at,
+    masks_at,
+    values_at,
+)
 from segrow.models.mask2former.layers import to_tokens
 from segrow.models.mask2former.matcher import (
     BOX_WEIGHT,
@@ -35,18 +41,15 @@ def supervised_losses(
     output: QueryOutput,
     ids: Tensor,
     matching: Matching,
-    point_count: int,
-    generator: torch.Generator,
+    sampling: Sampling,
     class_loss: ClassLoss | None = None,
-    *,
-    bilinear: bool = False,
 ) -> dict[str, Tensor]:
     """The weighted losses. IGNORE pixels do not count, and UNLABELLED ones are in no mask."""
     pairs, count = (matching.layer, matching.image, matching.query), matching.segment_count
     rows = torch.zeros_like(output.logits[..., 0], dtype=torch.long).index_put(pairs, matching.row)
     exclusive = output.form == "exclusive"
     compare = _compared_exclusively if exclusive else _compared
-    logits, targets, under = compare(output, ids, matching, point_count, generator, bilinear)
+    logits, targets, under = compare(output, ids, matching, sampling)
     valid = (under != IGNORE).float()
     if exclusive:
         entropy, masks = -targets * logits, logits.exp() * valid
@@ -71,14 +74,7 @@ def supervised_losses(
     }
 
 
-def _compared(
-    output: QueryOutput,
-    ids: Tensor,
-    matching: Matching,
-    count: int,
-    generator: torch.Generator,
-    bilinear: bool,
-) -> Compared:
+def _compared(output: QueryOutput, ids: Tensor, matching: Matching, sampling: Sampling) -> Compared:
     """The logits of the matched masks alone."""
     features = output.inputs.mask_features
     embeddings = output.embeddings[matching.layer, matching.image, matching.query]
@@ -89,20 +85,16 @@ def _compared(
         return Compared(logits, (under == matching.segment[:, None]).float(), under)
     masks = ((cells @ own.T).T.unflatten(1, features.shape[2:]) for own, cells in by_image)
     images = zip(masks, ids, matching.segment.split(matching.pairs_by_image), strict=True)
-    parts = [_sample(*image, count, generator, bilinear) for image in images]
+    parts = [_sample(*image, sampling) for image in images]
     return Compared(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _compared_exclusively(
-    output: QueryOutput,
-    ids: Tensor,
-    matching: Matching,
-    count: int,
-    generator: torch.Generator,
-    bilinear: bool,
+    output: QueryOutput, ids: Tensor, matching: Matching, sampling: Sampling
 ) -> Compared:
     """The log of each matched mask's share among all queries, at points drawn uniformly."""
-    points = torch.rand(len(ids), count, 2, generator=generator, device=ids.device)
+    count, _, bilinear = sampling
+    points = sampling.points(len(ids), count, device=ids.device)
     features = values_at(output.inputs.mask_features, points, fade=bilinear)
     shares = (output.embeddings @ features).float().log_softmax(dim=2)
     matched = shares[matching.layer, matching.image, matching.query]
@@ -113,20 +105,14 @@ def _compared_exclusively(
     return Compared(matched, torch.cat(targets), ids_at(ids, points)[matching.image])
 
 
-def _sample(
-    maps: Tensor,
-    ids: Tensor,
-    segments: Tensor,
-    count: int,
-    generator: torch.Generator,
-    bilinear: bool,
-) -> Compared:
-    """`count` points for each of an image's masks (n, h, w): mostly where its logit is nearest 0.
+def _sample(maps: Tensor, ids: Tensor, segments: Tensor, sampling: Sampling) -> Compared:
+    """Points for each of an image's masks (n, h, w): mostly where its logit is nearest 0.
 
     They all choose from one draw, which leaves each one's expected loss as it is.
     """
+    count, _, bilinear = sampling
     uncertain, tried = int(UNCERTAIN_SHARE * count), OVERSAMPLING * count
-    points = torch.rand(1, tried + count - uncertain, 2, generator=generator, device=maps.device)
+    points = sampling.points(1, tried + count - uncertain, device=maps.device)
     logits = values_at(maps[None], points, fade=bilinear)[0].contiguous()
     chosen = logits.detach()[:, :tried].abs().topk(uncertain, largest=False, sorted=False).indices
     anywhere = torch.arange(tried, points.shape[1], device=maps.device).expand(len(maps), -1)

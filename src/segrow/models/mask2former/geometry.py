@@ -1,6 +1,7 @@
 """Boxes and point samples. Boxes are (centre x, centre y, width, height) in [0, 1]."""
 
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,18 @@ from torch import Tensor
 from segrow.data.sample import IGNORE
 from segrow.models.kernels import sample_levels
 from segrow.models.mask2former.layers import size_of, to_tokens
+
+
+class Sampling(NamedTuple):
+    """How masks are compared: at `count` random points, where labels may be read bilinearly."""
+
+    count: int
+    generator: torch.Generator
+    bilinear: bool = False
+
+    def points(self, *shape: int, device: torch.device) -> Tensor:
+        """Uniform points (*shape, 2), as (x, y) in [0, 1)."""
+        return torch.rand(*shape, 2, generator=self.generator, device=device)
 
 
 def boxes_of(ids: Tensor, count: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from segrow.data.sample import IGNORE
 from segrow.models.mask2former.decoder import QueryOutput
 from segrow.models.mask2former.geometry import (
+    Sampling,
     boxes_of,
     generalised_iou,
     ids_at,
@@ -52,19 +53,11 @@ def focal_costs(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def match(
-    output: QueryOutput,
-    ids: Tensor,
-    rows: Tensor,
-    class_weight: float,
-    point_count: int,
-    generator: torch.Generator,
-    *,
-    bilinear: bool = False,
+    output: QueryOutput, ids: Tensor, rows: Tensor, class_weight: float, sampling: Sampling
 ) -> Matching:
     """Pair queries with segments. `ids` (B, H, W) index `rows` (B, S), where 0 is no segment."""
     boxes = boxes_of(ids, rows.shape[1])
     columns = rows[None, :, None].expand(*output.logits.shape[:3], -1)
-    points = torch.rand(len(ids), point_count, 2, generator=generator, device=ids.device)
     if output.boxes is None:
         likelihoods = probabilities_of(output.logits, output.form).gather(-1, columns)
         costs = -class_weight * likelihoods
@@ -74,7 +67,7 @@ def match(
         costs = class_weight * (positive - negative)
         costs += BOX_WEIGHT * (ours - theirs).abs().sum(dim=-1)
         costs -= GIOU_WEIGHT * generalised_iou(ours, theirs)
-    entropy, dice = _mask_costs(output, ids, rows.shape[1], points, bilinear)
+    entropy, dice = _mask_costs(output, ids, rows.shape[1], sampling)
     if output.form == "exclusive":  # CoMFormer asks for the harmonic mean of class and overlap.
         costs = -2 * likelihoods * (1 - dice) / (likelihoods + 1 - dice)
     else:
@@ -95,10 +88,10 @@ def match(
     return Matching(image, layer, query, segment, row, box, by_image, count, class_weight, found)
 
 
-def _mask_costs(
-    output: QueryOutput, ids: Tensor, count: int, points: Tensor, bilinear: bool
-) -> Tensor:
+def _mask_costs(output: QueryOutput, ids: Tensor, count: int, sampling: Sampling) -> Tensor:
     """(2, L, B, N, S): cross-entropy and dice. Sampling commutes with the product of a mask."""
+    point_count, _, bilinear = sampling
+    points = sampling.points(len(ids), point_count, device=ids.device)
     features = values_at(output.inputs.mask_features, points, fade=bilinear)
     features = features.to(output.embeddings.dtype)
     wanted = masks_at(ids, points, torch.arange(count, device=ids.device)[None], bilinear=bilinear)
