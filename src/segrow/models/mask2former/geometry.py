@@ -12,9 +12,9 @@ from segrow.models.mask2former.layers import size_of, to_tokens
 
 
 class Sampling(NamedTuple):
-    """How masks are compared: at `count` random points, where labels may be read bilinearly."""
+    """How masks are compared: at random points, where labels may be read bilinearly."""
 
-    count: int
+    point_count: int
     generator: torch.Generator
     bilinear: bool = False
 
